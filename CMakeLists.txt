@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.18)
+
+file(STRINGS include/muster.h version_line REGEX "^#define MUSTER_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(muster VERSION ${version} LANGUAGES C)
+
+option(MUSTER_TESTS "Build the C tests, which need cmocka" OFF)
+option(MUSTER_WERROR "Treat warnings as errors" OFF)
+set(MUSTER_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/Flags.cmake)
+include(cmake/Modules.cmake)
+
+foreach(module base kernel config plan engine launch cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${module}/CMakeLists.txt)
+    add_subdirectory(src/${module})
+  endif()
+endforeach()
+
+# The shared library holds the modules that muster.h and the Python package reach.
+add_library(muster SHARED src/version.c)
+foreach(module base kernel config plan engine)
+  if(TARGET muster_${module})
+    target_link_libraries(muster PRIVATE
+      -Wl,--whole-archive muster_${module} -Wl,--no-whole-archive)
+  endif()
+endforeach()
+# The pool's threads run the library's code, so dlclose() must not unmap it.
+target_link_options(muster PRIVATE -Wl,-z,nodelete)
+
+include(cmake/Install.cmake OPTIONAL)
+
+if(MUSTER_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()

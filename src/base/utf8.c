@@ -1,0 +1,45 @@
+#include "base/utf8.h"
+
+/* By width: the smallest code point that needs it, and the marker bits of its first byte. */
+static const uint32_t SMALLEST[] = {0, 0, 0x80, 0x800, 0x10000};
+static const unsigned char MARKER[] = {0, 0x00, 0xC0, 0xE0, 0xF0};
+
+static size_t width_after(unsigned char lead)
+{
+    if (lead < 0x80)
+        return 1;
+    if (lead < 0xC0 || lead >= 0xF8)
+        return 0;
+    return 2 + (size_t)(lead >= 0xE0) + (size_t)(lead >= 0xF0);
+}
+
+size_t utf8_decode(const char *bytes, size_t n_bytes, uint32_t *code)
+{
+    const unsigned char *in = (const unsigned char *)bytes;
+    size_t width = width_after(in[0]);
+    if (width == 0 || width > n_bytes)
+        return 0;
+    uint32_t value = in[0] ^ MARKER[width];
+    for (size_t i = 1; i < width; i++) {
+        if ((in[i] & 0xC0) != 0x80)
+            return 0;
+        value = value << 6 | (in[i] & 0x3FU);
+    }
+    if (value < SMALLEST[width] || value > 0x10FFFF || (value >= 0xD800 && value < 0xE000))
+        return 0;
+    *code = value;
+    return width;
+}
+
+size_t utf8_encode(uint32_t code, char out[4])
+{
+    size_t width = 4;
+    while (code < SMALLEST[width])
+        width--;
+    for (size_t i = width - 1; i > 0; i--) {
+        out[i] = (char)(0x80 | (code & 0x3F));
+        code >>= 6;
+    }
+    out[0] = (char)(MARKER[width] | code);
+    return width;
+}

@@ -1,0 +1,15 @@
+/* One character at a time, to and from UTF-8. */
+#ifndef MUSTER_BASE_UTF8_H
+#define MUSTER_BASE_UTF8_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Reads the character that starts the n_bytes > 0 given, and returns its width. Returns 0 if it is
+ * cut short, overlong, a surrogate or beyond Unicode. */
+size_t utf8_decode(const char *bytes, size_t n_bytes, uint32_t *code);
+
+/* Writes a code point of at most 0x10FFFF, and returns its width. */
+size_t utf8_encode(uint32_t code, char out[4]);
+
+#endif

@@ -1,0 +1,73 @@
+/* ds_config.json, checked and with every default filled in. docs/configuration.md lists the keys.
+ */
+#ifndef MUSTER_CONFIG_CONFIG_H
+#define MUSTER_CONFIG_CONFIG_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/export.h"
+#include "config/loss_scale.h"
+#include "config/schedule.h"
+#include "muster.h"
+
+typedef enum {
+    CONFIG_FROM_ARGUMENT, /* what a user passed as a string: a path, or base64 of the text */
+    CONFIG_FROM_DICT,     /* a Python dict, as json.dumps wrote it: messages give no position */
+} config_source;
+
+typedef struct muster_config {
+    int64_t n_ranks; /* data-parallel, as given to muster_config_load() */
+    int64_t total_batch, micro_batch, n_accumulation_steps;
+
+    muster_type precision; /* MUSTER_FP32 when neither 16-bit type is enabled */
+    bool casts_inputs;     /* fp16.auto_cast */
+    bool has_accumulation_type, has_communication_type;
+    muster_type accumulation_type, communication_type;
+    loss_scale_settings loss_scale; /* fixed at 1 unless the precision is fp16 */
+    double max_grad_norm;           /* 0: no clipping */
+
+    int stage;
+    bool offloads_optimizer;
+    bool allows_untested_optimizer;
+    int64_t max_bucket_elems; /* the smaller of reduce_bucket_size and allgather_bucket_size */
+
+    char *optimizer_class;     /* NULL, a class of muster.optim, or a name to find in torch.optim */
+    bool optimizer_is_builtin; /* it is a class of muster.optim */
+    char *optimizer_arguments; /* its keyword arguments, as a JSON object */
+    char *optimizer_place;     /* "file:line:column" of optimizer.type, for the caller's errors */
+
+    schedule_settings schedule; /* of kind SCHEDULE_NONE if absent, or if it is one of torch's */
+    char *scheduler_class;      /* NULL, or a name to find in torch.optim.lr_scheduler */
+    char *scheduler_arguments;
+    char *scheduler_place;
+
+    bool loader_drops_last;
+    int64_t steps_per_print;     /* 0: never */
+    int64_t max_skipped_updates; /* in a row */
+    char *report_file;           /* NULL, or where reports also go as JSON lines */
+
+    char *warnings; /* whole lines; empty if there are none */
+    char *document; /* the user's configuration as strict JSON */
+} muster_config;
+
+/* Reads and checks a configuration for n_ranks data-parallel ranks. On success the caller frees
+ * *out with muster_config_free(); on failure *out is untouched. */
+MUSTER_BINDING int muster_config_load(config_source source, const char *input, int64_t n_ranks,
+                                      muster_config **out, muster_error *err);
+
+MUSTER_BINDING void muster_config_free(muster_config *config);
+
+/* Sets *out to what Python acts on, as a JSON object with the names of the fields above:
+ * total_batch, micro_batch, n_accumulation_steps, casts_inputs, max_grad_norm, stage,
+ * offloads_optimizer, allows_untested_optimizer, optimizer_*, scheduler_*, loader_drops_last,
+ * report_file, warnings and document; and has_schedule. Free it with muster_string_free(). */
+MUSTER_BINDING int muster_config_export(const muster_config *config, char **out, muster_error *err);
+
+/* Sets *out to a line "KEY\tVALUE\n" for each setting that all ranks must share, under the key that
+ * users write. Two configurations of the same meaning give the same text, however they were
+ * spelt. Free it with muster_string_free(). */
+MUSTER_BINDING int muster_config_describe(const muster_config *config, char **out,
+                                          muster_error *err);
+
+#endif
