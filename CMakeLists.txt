@@ -15,7 +15,7 @@ endif()
 include(cmake/Flags.cmake)
 include(cmake/Modules.cmake)
 
-foreach(module base kernel config plan engine launch cli)
+foreach(module base kernel config plan engine probe diagnose launch cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${module}/CMakeLists.txt)
     add_subdirectory(src/${module})
   endif()

@@ -1,0 +1,20 @@
+# What is installed: into a wheel, or by `cmake --install`.
+if(SKBUILD)
+  # A wheel cannot hold links, so the library has one name and no version.
+  install(TARGETS muster LIBRARY DESTINATION muster/native)
+  install(TARGETS muster_program RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  return()
+endif()
+
+include(GNUInstallDirs)
+set_target_properties(muster PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+install(TARGETS muster muster_program)
+install(FILES include/muster.h TYPE INCLUDE)
+
+# Paths in the pkg-config file start from its own folder, so an installed tree can be moved.
+set(pc_folder ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
+file(RELATIVE_PATH pc_to_prefix ${pc_folder} ${CMAKE_INSTALL_PREFIX}/.)
+file(RELATIVE_PATH pc_to_include ${pc_folder} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/muster.pc.in muster.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/muster.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,8 @@
+/* The commands, a file each. One takes the words after its name, which end with NULL, and returns
+ * the program's exit status. */
+#ifndef MUSTER_CLI_COMMANDS_H
+#define MUSTER_CLI_COMMANDS_H
+
+int run_main(char **words);
+
+#endif

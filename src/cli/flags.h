@@ -1,0 +1,26 @@
+/* Reading a command's flags from a table, which also gives its help. */
+#ifndef MUSTER_CLI_FLAGS_H
+#define MUSTER_CLI_FLAGS_H
+
+#include <stdbool.h>
+
+#include "muster.h"
+
+typedef struct {
+    const char *name;   /* "--nproc-per-node"; underscores are read as hyphens */
+    const char *letter; /* "-n", or NULL */
+    const char *value;  /* the value's name in the help, or NULL if it takes none */
+    const char *help;   /* NULL for a flag of torchrun's that is known only to be refused */
+} flag;
+
+/* Reads flags from *words, which ends with NULL, up to the first other word or past "--", and moves
+ * *words there. values[i] becomes the last value given for flags[i], or "" if that takes none. */
+int flags_read(const flag *flags, int n_flags, char ***words, const char **values,
+               muster_error *err);
+
+/* Reads a decimal number, with nothing around it, from low to high. */
+bool flags_read_number(const char *digits, int low, int high, int *out);
+
+void flags_print_help(const flag *flags, int n_flags);
+
+#endif

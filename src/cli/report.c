@@ -1,0 +1,31 @@
+#include "cli/report.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+
+void report_finding(const finding *f)
+{
+    text lines = {0};
+    finding_render(f, &lines);
+    fputs(text_view(&lines), stderr);
+    text_clear(&lines);
+}
+
+int report_usage(const muster_error *err, const char *fix)
+{
+    report_finding(&(finding){.summary = *err, .fix = fix});
+    return STATUS_USAGE;
+}
+
+int report_flush(void)
+{
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return 0;
+    finding f = {.severity = SEVERITY_ERROR};
+    error_format(&f.summary, "cannot write to standard output: %s", strerror(errno));
+    report_finding(&f);
+    return STATUS_ERROR;
+}

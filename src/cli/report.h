@@ -1,0 +1,21 @@
+/* The program's messages, and its exit statuses. */
+#ifndef MUSTER_CLI_REPORT_H
+#define MUSTER_CLI_REPORT_H
+
+#include "diagnose/finding.h"
+
+enum {
+    STATUS_ERROR = 1,
+    STATUS_USAGE = 2,
+};
+
+/* Writes the finding to standard error, in one piece. */
+void report_finding(const finding *f);
+
+/* Reports wrong usage, with `fix` pointing to the help, and returns STATUS_USAGE. */
+int report_usage(const muster_error *err, const char *fix);
+
+/* Returns 0 if all that was printed has reached standard output; else says so and fails. */
+int report_flush(void);
+
+#endif

@@ -1,0 +1,41 @@
+/* Which rank failed first, and what to say about it.
+ *
+ * The order of exits misleads. A rank that raises an exception closes its connections while Python
+ * shuts down, and its peers can die of that and be gone before it is. So a rank is timed by when it
+ * began to leave, and one that only lost a peer is blamed only if no other failed by itself. */
+#ifndef MUSTER_DIAGNOSE_FAILURE_H
+#define MUSTER_DIAGNOSE_FAILURE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "diagnose/finding.h"
+
+/* What is known of one rank's life. */
+typedef struct {
+    pid_t pid;
+    bool exited;
+    int wait_status;        /* as from waitpid(), once it has exited */
+    bool ended;             /* muster chose to signal it, so the way it exited says nothing */
+    int64_t leaving_ns;     /* when it began to leave, on the monotonic clock; 0 if it has not */
+    muster_error exception; /* "Type: message" of the uncaught exception, or "" */
+} rank_fate;
+
+typedef struct {
+    const rank_fate *ranks;
+    int n_ranks;
+    const char *host;
+    int stop_signal; /* the signal with which the user asked the job to stop, or 0 */
+} job_fate;
+
+/* Whether the rank has failed, or is failing, for a reason of its own. */
+bool failure_is_own(const rank_fate *rank);
+
+/* The rank to blame, or -1 if none has failed. */
+int failure_find_first(const rank_fate *ranks, int n_ranks);
+
+/* Returns the job's exit status, and unless that is 0 explains it in the zeroed *out. */
+int failure_explain(const job_fate *job, finding *out);
+
+#endif

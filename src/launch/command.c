@@ -1,0 +1,132 @@
+#include "launch/command.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/array.h"
+#include "base/error.h"
+
+static bool is_program(const char *path)
+{
+    struct stat file;
+    if (stat(path, &file) != 0)
+        return false;
+    errno = EISDIR;
+    return !S_ISDIR(file.st_mode) && access(path, X_OK) == 0;
+}
+
+static bool join(const char *folder, size_t n_bytes, const char *name, char out[PATH_MAX])
+{
+    return snprintf(out, PATH_MAX, "%.*s/%s", (int)n_bytes, folder, name) < PATH_MAX;
+}
+
+static bool search_path(const char *name, char out[PATH_MAX])
+{
+    const char *folder = getenv("PATH");
+    if (!folder)
+        folder = "/usr/local/bin:/usr/bin:/bin";
+    for (;;) {
+        size_t n_bytes = strcspn(folder, ":");
+        bool fits = n_bytes > 0 ? join(folder, n_bytes, name, out) : join(".", 1, name, out);
+        if (fits && is_program(out))
+            return true;
+        if (folder[n_bytes] == '\0')
+            return false;
+        folder += n_bytes + 1;
+    }
+}
+
+static int find_program(const char *what, const char *name, char out[PATH_MAX], muster_error *err)
+{
+    if (strchr(name, '/')) {
+        if (!is_program(name))
+            return FAIL(err, "cannot run %s '%s': %s", what, name, strerror(errno));
+        snprintf(out, PATH_MAX, "%s", name);
+        return 0;
+    }
+    if (search_path(name, out))
+        return 0;
+    if (is_program(name))
+        return FAIL(err, "%s '%s' is not on PATH; for the one here, write ./%s", what, name, name);
+    return FAIL(err, "%s '%s' is not on PATH", what, name);
+}
+
+/* Installed in a virtual or conda environment, muster runs that environment's Python, as torchrun
+ * and every other command in it would. A copy in /usr or ~/.local belongs to no environment. */
+static bool find_own_python(char out[PATH_MAX])
+{
+    char self[PATH_MAX];
+    if (!realpath("/proc/self/exe", self))
+        return false;
+    size_t n_bytes = (size_t)(strrchr(self, '/') - self);
+    bool in_environment = (join(self, n_bytes, "../pyvenv.cfg", out) && access(out, F_OK) == 0) ||
+                          (join(self, n_bytes, "../conda-meta", out) && access(out, F_OK) == 0);
+    return in_environment && join(self, n_bytes, "python", out) && is_program(out);
+}
+
+static int find_python(char out[PATH_MAX], muster_error *err)
+{
+    const char *chosen = getenv("PYTHON_EXEC");
+    if (chosen && chosen[0])
+        return find_program("PYTHON_EXEC's interpreter", chosen, out, err);
+    if (find_own_python(out) || search_path("python3", out) || search_path("python", out))
+        return 0;
+    return FAIL(err, "neither python3 nor python is on PATH; activate an environment, or set "
+                     "PYTHON_EXEC to an interpreter");
+}
+
+static int check_script(const char *script, muster_error *err)
+{
+    char path[PATH_MAX];
+    struct stat file;
+    if (stat(script, &file) != 0 || access(script, R_OK) != 0) {
+        int cause = errno;
+        bool is_command = !strchr(script, '/') && search_path(script, path);
+        return FAIL(err, "cannot read the script '%s': %s%s", script, strerror(cause),
+                    is_command ? "; to run the program of that name, add --no-python" : "");
+    }
+    if (S_ISDIR(file.st_mode) &&
+        !(join(script, strlen(script), "__main__.py", path) && access(path, R_OK) == 0))
+        return FAIL(err, "the script '%s' is a folder with no __main__.py; name a file", script);
+    return 0;
+}
+
+int command_build(command_kind kind, char *const *words, command *out, muster_error *err)
+{
+    out->argv = NULL;
+    if (kind == COMMAND_SCRIPT && check_script(words[0], err))
+        return -1;
+    if (kind == COMMAND_PROGRAM ? find_program("the program", words[0], out->program, err)
+                                : find_python(out->program, err))
+        return -1;
+
+    int n_words = 0;
+    while (words[n_words])
+        n_words++;
+    char **argv = array_create(n_words + 4, sizeof *argv);
+    if (!argv)
+        return FAIL_MEMORY(err);
+    out->argv = argv;
+    *argv++ = out->program;
+    if (kind != COMMAND_PROGRAM) {
+        *argv++ = "-u";
+        if (kind == COMMAND_MODULE)
+            *argv++ = "-m";
+        else if (words[0][0] == '-')
+            *argv++ = "--";
+        *argv++ = words[0];
+    }
+    for (int i = 1; i < n_words; i++)
+        *argv++ = words[i];
+    return 0;
+}
+
+void command_clear(command *c)
+{
+    free(c->argv);
+    c->argv = NULL;
+}
