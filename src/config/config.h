@@ -12,7 +12,7 @@
 #include "muster.h"
 
 typedef enum {
-    CONFIG_FROM_ARGUMENT, /* what a user passed as a string: a path, or base64 of the text */
+    CONFIG_FROM_ARGUMENT, /* what a user passed as a string: a path, the text, or base64 of it */
     CONFIG_FROM_DICT,     /* a Python dict, as json.dumps wrote it: messages give no position */
 } config_source;
 
@@ -39,7 +39,7 @@ typedef struct muster_config {
 
     schedule_settings schedule; /* of kind SCHEDULE_NONE if absent, or if it is one of torch's */
     char *scheduler_class;      /* NULL, or a name to find in torch.optim.lr_scheduler */
-    char *scheduler_arguments;
+    char *scheduler_arguments;  /* as a JSON object; of our own schedules too */
     char *scheduler_place;
 
     bool loader_drops_last;
@@ -53,7 +53,7 @@ typedef struct muster_config {
 
 /* Reads and checks a configuration for n_ranks data-parallel ranks. On success the caller frees
  * *out with muster_config_free(); on failure *out is untouched. */
-MUSTER_BINDING int muster_config_load(config_source source, const char *input, int64_t n_ranks,
+MUSTER_BINDING int muster_config_load(config_source origin, const char *input, int64_t n_ranks,
                                       muster_config **out, muster_error *err);
 
 MUSTER_BINDING void muster_config_free(muster_config *config);
@@ -61,7 +61,8 @@ MUSTER_BINDING void muster_config_free(muster_config *config);
 /* Sets *out to what Python acts on, as a JSON object with the names of the fields above:
  * total_batch, micro_batch, n_accumulation_steps, casts_inputs, max_grad_norm, stage,
  * offloads_optimizer, allows_untested_optimizer, optimizer_*, scheduler_*, loader_drops_last,
- * report_file, warnings and document; and has_schedule. Free it with muster_string_free(). */
+ * report_file, warnings and document; and has_schedule. The document and the arguments are
+ * objects, not strings. Free it with muster_string_free(). */
 MUSTER_BINDING int muster_config_export(const muster_config *config, char **out, muster_error *err);
 
 /* Sets *out to a line "KEY\tVALUE\n" for each setting that all ranks must share, under the key that

@@ -1,0 +1,1 @@
+muster_module(config USES base)

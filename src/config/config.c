@@ -1,0 +1,80 @@
+#include "config/config.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "config/read.h"
+
+static int read_loop(const section *root, muster_config *config)
+{
+    section own = section_enter(root, "muster");
+    double max_norm = section_number(root, "gradient_clipping");
+    double period = section_number(root, "steps_per_print");
+    config->max_grad_norm = isinf(max_norm) ? 0 : max_norm;
+    config->steps_per_print = period > KEY_MAX_COUNT ? 0 : (int64_t)period;
+    config->loader_drops_last = section_flag(root, "dataloader_drop_last");
+    config->max_skipped_updates = section_count(&own, "max_skipped_updates");
+
+    const hjson_value *report_file = section_given(&own, "report_file");
+    if (!report_file)
+        return 0;
+    if (config->steps_per_print == 0)
+        section_warn(&own, "report_file", ", but there are no reports; set steps_per_print");
+    config->report_file = strdup(report_file->string);
+    return config->report_file ? 0 : FAIL_MEMORY(root->source->err);
+}
+
+static int read_all(source *s, muster_config *config)
+{
+    section root = section_root(s);
+    if (section_check(&root) || read_precision(&root, config) || read_zero(&root, config) ||
+        read_optimizer(&root, config) || read_scheduler(&root, config) ||
+        read_loop(&root, config) || read_batch(&root, config))
+        return -1;
+    text document = {0};
+    hjson_write(&document, NULL, &s->root);
+    if (text_finish(&document, &config->document, s->err))
+        return -1;
+    return source_finish_warnings(s, &config->warnings);
+}
+
+int muster_config_load(config_source origin, const char *input, int64_t n_ranks,
+                       muster_config **out, muster_error *err)
+{
+    if (n_ranks < 1 || n_ranks > INT32_MAX)
+        return FAIL(err, "the number of ranks is %" PRId64 "; use 1 to %d", n_ranks, INT32_MAX);
+    muster_config *config = calloc(1, sizeof *config);
+    if (!config)
+        return FAIL_MEMORY(err);
+    config->n_ranks = n_ranks;
+    source s;
+    int status = source_read(origin, input, &s, err);
+    if (status == 0)
+        status = read_all(&s, config);
+    source_clear(&s);
+    if (status == 0)
+        *out = config;
+    else
+        muster_config_free(config);
+    return status;
+}
+
+void muster_config_free(muster_config *config)
+{
+    if (!config)
+        return;
+    free(config->optimizer_class);
+    free(config->optimizer_arguments);
+    free(config->optimizer_place);
+    schedule_clear(&config->schedule);
+    free(config->scheduler_class);
+    free(config->scheduler_arguments);
+    free(config->scheduler_place);
+    free(config->report_file);
+    free(config->warnings);
+    free(config->document);
+    free(config);
+}

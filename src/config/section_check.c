@@ -1,0 +1,191 @@
+/* Holding each member of a section against its row: its kind, its range and its tier. */
+#include "config/section.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/number.h"
+#include "config/stray.h"
+#include "config/value.h"
+
+/* Lists the first spelling of each value. */
+static void add_choices(const key_choice *choices, text *out)
+{
+    const key_choice *last = choices;
+    for (const key_choice *choice = choices; choice->word; choice++)
+        last = choice->value != last->value ? choice : last;
+    text_format(out, "\"%s\"", choices->word);
+    for (const key_choice *choice = choices + 1; choice <= last; choice++) {
+        if (choice->value != choice[-1].value)
+            text_format(out, "%s\"%s\"", choice == last ? " or " : ", ", choice->word);
+    }
+}
+
+static void add_wanted(const key *row, text *out)
+{
+    if (row->kind == KEY_BOOL)
+        text_add(out, "true or false");
+    else if (row->kind == KEY_NUMBER)
+        text_add(out, row->range->wanted);
+    else if (row->kind == KEY_PER_GROUP)
+        text_format(out, "%s, or a list with one for each parameter group", row->range->wanted);
+    else if (row->kind == KEY_PAIR)
+        text_format(out, "a list of two, such as [0.9, 0.999], each %s", row->range->wanted);
+    else if (row->kind == KEY_CHOICE)
+        add_choices(row->choices, out);
+    else if (row->kind == KEY_SECTION && row->keys)
+        text_format(out, "an object, such as {\"%s\": ...}", row->keys->name);
+    else if (row->kind == KEY_SECTION)
+        text_add(out, "an object, in { and }");
+    else
+        text_add(out, row->kind == KEY_STRING ? "a name in quotes" : "quotes");
+}
+
+static int fail_wanted(const section *s, const key *row)
+{
+    text wanted = {0};
+    add_wanted(row, &wanted);
+    if (section_find(s, row->name))
+        section_error(s, row->name, "; use %s", text_view(&wanted));
+    else
+        source_error(s->source, s->at, "%s%s is missing, and has no default; use %s", s->prefix,
+                     row->name, text_view(&wanted));
+    text_clear(&wanted);
+    return -1;
+}
+
+static int check_items(const section *s, const key *row, const hjson_value *list)
+{
+    for (size_t i = 0; i < list->n_items; i++) {
+        double number = 0;
+        if (value_read(&list->items[i], row, &number))
+            continue;
+        text message = {0};
+        value_show(&list->items[i], &message);
+        text_format(&message, "; use %s", row->range->wanted);
+        value_explain(&list->items[i], &message);
+        source_error(s->source, list->items[i].at, "%s%s[%zu] is %s", s->prefix, list->key, i,
+                     text_view(&message));
+        text_clear(&message);
+        return -1;
+    }
+    return 0;
+}
+
+/* Whether a string without quotes took in a key that was meant to follow it. */
+static bool hides_key(const hjson_value *value)
+{
+    const char *comma = value->is_quoteless ? strchr(value->string, ',') : NULL;
+    return comma && (strstr(comma, "\":") || strstr(comma, "':"));
+}
+
+/* Whether the value is of the row's kind. A list's items are checked afterwards. */
+static bool fits(const key *row, const hjson_value *value)
+{
+    double number = 0;
+    switch (row->kind) {
+    case KEY_ANY:
+        return !hides_key(value);
+    case KEY_STRING:
+        return value->kind == HJSON_STRING && *value->string && !value_overran(value);
+    case KEY_SECTION:
+        return value->kind == HJSON_OBJECT || value_is_false(value) ||
+               (row->takes_true && value_is_true(value));
+    case KEY_PAIR:
+        return value->kind == HJSON_ARRAY && value->n_items == 2;
+    case KEY_PER_GROUP:
+        return value->kind == HJSON_ARRAY ? value->n_items > 0 : value_read(value, row, &number);
+    default:
+        return value_read(value, row, &number);
+    }
+}
+
+static bool is_on(const key *row, const hjson_value *value)
+{
+    if (row->kind == KEY_ANY)
+        return !value_is_false(value) && !value_is_false(hjson_find(value, "enabled"));
+    double number = row->fallback;
+    value_read(value, row, &number);
+    return row->kind == KEY_NUMBER ? number > row->fallback : number != row->fallback;
+}
+
+static void add_default(const key *row, text *out)
+{
+    number_text first = number_show(row->fallback);
+    number_text second = number_show(row->second_fallback);
+    if (isnan(row->fallback))
+        text_add(out, row->derived_as ? row->derived_as : "torch's default");
+    else if (row->kind == KEY_PAIR)
+        text_format(out, "[%s, %s]", first.digits, second.digits);
+    else if (row->kind == KEY_BOOL)
+        text_add(out, row->fallback != 0 ? "true" : "false");
+    else if (row->kind == KEY_CHOICE)
+        text_format(out, "\"%s\"", row->choices->word);
+    else
+        text_add(out, first.digits);
+}
+
+static int refuse(const section *s, const key *row)
+{
+    text advice = {0};
+    text_add(&advice, row->advice ? row->advice : "remove it");
+    if (!row->advice && row->kind != KEY_ANY) {
+        text_add(&advice, " or use ");
+        add_default(row, &advice);
+    }
+    section_error(s, row->name, ", which muster does not support and cannot ignore; %s",
+                  text_view(&advice));
+    text_clear(&advice);
+    return -1;
+}
+
+static void warn_of_auto(const section *s, const key *row)
+{
+    text used = {0};
+    add_default(row, &used);
+    section_warn(s, row->name, ", and nothing has filled it in; using %s", text_view(&used));
+    text_clear(&used);
+}
+
+static int check_member(const section *s, const key *row, const hjson_value *value)
+{
+    const hjson_value *twin = section_find(s, row->name);
+    if (twin != value && row->tier == TIER_HINT)
+        return 0;
+    if (twin != value)
+        return FAIL_AT(s->source, value->key_at, "%s%s is another name for %s; keep one of them",
+                       s->prefix, value->key, twin->key);
+    if (value_is_auto(value) && row->warns_of_auto)
+        warn_of_auto(s, row);
+    if (value_is_absent(value))
+        return 0;
+    if (!fits(row, value))
+        return fail_wanted(s, row);
+    if (row->kind == KEY_PAIR || row->kind == KEY_PER_GROUP)
+        return check_items(s, row, value);
+    if (row->kind == KEY_SECTION) {
+        section child = section_enter(s, row->name);
+        return child.keys ? section_check(&child) : 0;
+    }
+    if (row->tier == TIER_NOTED && is_on(row, value))
+        section_warn(s, row->name, ", but muster does not have this feature; going on without it");
+    return row->tier == TIER_REFUSED && is_on(row, value) ? refuse(s, row) : 0;
+}
+
+int section_check(const section *s)
+{
+    for (size_t i = 0; s->object && i < s->object->n_items; i++) {
+        const hjson_value *member = &s->object->items[i];
+        const key *row = key_find(s->keys, member->key);
+        if (row ? check_member(s, row, member) : stray_report(s, member))
+            return -1;
+    }
+    for (const key *row = s->keys; row->name; row++) {
+        if (row->is_required && value_is_auto(section_find(s, row->name)))
+            return FAIL_KEY(s, row->name, ", and nothing has filled it in; use %s",
+                            row->range->wanted);
+        if (row->is_required && !section_given(s, row->name))
+            return fail_wanted(s, row);
+    }
+    return 0;
+}

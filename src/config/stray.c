@@ -1,0 +1,179 @@
+#include "config/stray.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/excerpt.h"
+#include "base/suggest.h"
+#include "config/value.h"
+
+/* What other libraries call our keys. */
+static const struct {
+    const char *theirs, *ours;
+} SYNONYMS[] = {
+    {"learning_rate", "lr"},
+    {"epsilon", "eps"},
+    {"wd", "weight_decay"},
+    {"max_grad_norm", "gradient_clipping"},
+    {"clip_grad", "gradient_clipping"},
+    {"grad_clip", "gradient_clipping"},
+    {"gradient_clip", "gradient_clipping"},
+    {"gradient_clip_val", "gradient_clipping"},
+    {"micro_batch_size", "train_micro_batch_size_per_gpu"},
+    {"train_micro_batch_size", "train_micro_batch_size_per_gpu"},
+    {"gradient_accumulation", "gradient_accumulation_steps"},
+    {"grad_accum_steps", "gradient_accumulation_steps"},
+    {"num_warmup_steps", "warmup_num_steps"},
+    {"num_training_steps", "total_num_steps"},
+    {"zero", "zero_optimization"},
+    {"zero_stage", "stage"},
+    {"offload", "offload_optimizer"},
+    {"name", "type"},
+    {"parameters", "params"},
+};
+
+/* Names so common that finding one elsewhere says nothing about where it was meant to go. */
+static const char *const COMMON_NAMES[] = {"enabled", "type", "device", "params"};
+
+/* The best place found so far for a name. */
+typedef struct {
+    const char *name;
+    const key *row;
+    int n_slips;
+    char place[128];
+} home;
+
+static bool matters(const key *row)
+{
+    return row->tier == TIER_HONOURED || row->tier == TIER_REFUSED;
+}
+
+/* Updates *best with the rows of one table. */
+static void search_table(const key *keys, const char *place, home *best)
+{
+    for (const key *row = keys; row->name; row++) {
+        bool is_same = strcmp(best->name, row->name) == 0 ||
+                       (row->alias && strcmp(best->name, row->alias) == 0);
+        int n_slips = is_same ? -1 : suggest_count_slips(best->name, row->name);
+        bool wins_tie = best->row && matters(row) && !matters(best->row);
+        if (n_slips < best->n_slips || (n_slips == best->n_slips && wins_tie)) {
+            best->row = row;
+            best->n_slips = n_slips;
+            snprintf(best->place, sizeof best->place, "%s%s", *place ? "in " : "at the top level",
+                     place);
+        }
+    }
+}
+
+static void search_tree(const key *keys, const char *path, home *best)
+{
+    search_table(keys, path, best);
+    for (const key *row = keys; row->name; row++) {
+        if (row->keys) {
+            char inner[96];
+            snprintf(inner, sizeof inner, "%.60s%s%.34s", path, *path ? "." : "", row->name);
+            search_tree(row->keys, inner, best);
+        }
+    }
+}
+
+static void search_types(const key_type *types, const char *owner, home *best)
+{
+    for (const key_type *type = types; type->name; type++) {
+        char place[96];
+        snprintf(place, sizeof place, "%s.params, with a type such as %s", owner, type->name);
+        if (type->kind != 0)
+            search_table(type->keys, place, best);
+    }
+}
+
+static home find_home(const char *name)
+{
+    home best = {.name = name, .n_slips = SUGGEST_FAR};
+    for (size_t i = 0; i < ARRAY_LENGTH(COMMON_NAMES); i++) {
+        if (strcmp(name, COMMON_NAMES[i]) == 0)
+            return best;
+    }
+    search_tree(ROOT_KEYS, "", &best);
+    search_types(OPTIMIZER_TYPES, "optimizer", &best);
+    search_types(SCHEDULER_TYPES, "scheduler", &best);
+    return best;
+}
+
+static const char *find_synonym(const key *keys, const char *name)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(SYNONYMS); i++) {
+        if (key_words_match(name, SYNONYMS[i].theirs) && key_find(keys, SYNONYMS[i].ours))
+            return SYNONYMS[i].ours;
+    }
+    return NULL;
+}
+
+static const char *find_near(const key *keys, const char *name)
+{
+    const char *nearest = NULL;
+    int fewest = SUGGEST_FAR;
+    for (const key *row = keys; row->name; row++) {
+        const char *spellings[] = {row->name, row->alias};
+        for (size_t i = 0; i < ARRAY_LENGTH(spellings) && spellings[i]; i++) {
+            int n_slips = suggest_count_slips(name, spellings[i]);
+            nearest = n_slips < fewest ? spellings[i] : nearest;
+            fewest = n_slips < fewest ? n_slips : fewest;
+        }
+    }
+    return nearest;
+}
+
+typedef enum {
+    VERDICT_SILENT,
+    VERDICT_WARNING,
+    VERDICT_ERROR
+} verdict;
+
+/* Appends what follows the key's path in the message. */
+static verdict judge(const section *s, const char *name, text *out)
+{
+    const char *meant = find_synonym(s->keys, name);
+    home elsewhere = s->is_open ? (home){0} : find_home(name);
+    bool is_real = elsewhere.row && elsewhere.n_slips < 0;
+    if (!meant && is_real && matters(elsewhere.row)) {
+        text_format(out, " does not belong here; it goes %s", elsewhere.place);
+        return VERDICT_ERROR;
+    }
+    if (!meant && !is_real)
+        meant = find_near(s->keys, name);
+    if (meant) {
+        text_format(out, " is not a key; did you mean %s?", meant);
+        value_explain_characters(name, out);
+        return VERDICT_ERROR;
+    }
+    if (is_real)
+        text_format(out, " is ignored here; it goes %s", elsewhere.place);
+    else
+        text_add(out, " is not a key that muster or DeepSpeed knows, and is ignored");
+    if (elsewhere.row && !is_real)
+        text_format(out, "; there is %s, %s", elsewhere.row->name, elsewhere.place);
+    return s->is_open ? VERDICT_SILENT : VERDICT_WARNING;
+}
+
+int stray_report(const section *s, const hjson_value *member)
+{
+    if (key_is_comment(member->key))
+        return 0;
+    if (++s->source->n_stray_keys > STRAY_MAX_KEYS)
+        return FAIL_AT(s->source, member->key_at,
+                       "there are more than %d unknown keys, which is the limit; is this a "
+                       "DeepSpeed configuration?",
+                       STRAY_MAX_KEYS);
+    text message = {0};
+    text_add(&message, s->prefix);
+    excerpt_add(&message, *member->key ? member->key : "\"\"");
+    verdict outcome = judge(s, member->key, &message);
+    if (outcome == VERDICT_ERROR)
+        source_error(s->source, member->key_at, "%s", text_view(&message));
+    else if (outcome == VERDICT_WARNING)
+        source_warn(s->source, member->key_at, "%s", text_view(&message));
+    text_clear(&message);
+    return outcome == VERDICT_ERROR ? -1 : 0;
+}
