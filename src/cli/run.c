@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/array.h"
+#include "base/cores.h"
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
@@ -93,15 +94,20 @@ static int count_gpus(void)
     return n;
 }
 
+static int count_cores(void)
+{
+    return (int)max_i64(cores_probe("").n_allowed, 1);
+}
+
 static int count_ranks(const char *value, int *out, muster_error *err)
 {
     if (!value) {
         *out = (int)max_i64(count_gpus(), 1);
     } else if (strcmp(value, "cpu") == 0) {
-        *out = devices_count_cores();
+        *out = count_cores();
     } else if (strcmp(value, "auto") == 0) {
         int n_gpus = count_gpus();
-        *out = n_gpus > 0 ? n_gpus : devices_count_cores();
+        *out = n_gpus > 0 ? n_gpus : count_cores();
     } else if (strcmp(value, "gpu") == 0) {
         *out = count_gpus();
         if (*out == 0)

@@ -4,7 +4,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,8 +13,7 @@
 #define KFD_NODES "sys/class/kfd/kfd/topology/nodes"
 
 enum {
-    MAX_GPUS = 256,
-    MAX_CORES = 16384,
+    MAX_GPUS = 256
 };
 
 /* The kernel applies a device cgroup to access() too, and opening a GPU can take seconds. */
@@ -128,12 +126,4 @@ int devices_count_gpus(int root_fd)
 {
     int n = count_nvidia(root_fd);
     return n > 0 ? n : count_amd(root_fd);
-}
-
-int devices_count_cores(void)
-{
-    cpu_set_t cores[MAX_CORES / CPU_SETSIZE];
-    if (sched_getaffinity(0, sizeof cores, cores) != 0)
-        return 1;
-    return CPU_COUNT_S(sizeof cores, cores);
 }

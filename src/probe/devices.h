@@ -1,4 +1,4 @@
-/* How many GPUs and cores a process started from here could use. No driver is loaded. */
+/* How many GPUs a process started from here could use. No driver is loaded. */
 #ifndef MUSTER_PROBE_DEVICES_H
 #define MUSTER_PROBE_DEVICES_H
 
@@ -6,8 +6,5 @@
  * open and that the *_VISIBLE_DEVICES variables leave. root_fd is the folder that stands for "/".
  * What cannot be read counts as no GPU. */
 int devices_count_gpus(int root_fd);
-
-/* The cores in this process's affinity mask; at least 1. */
-int devices_count_cores(void);
 
 #endif

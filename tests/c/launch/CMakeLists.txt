@@ -1,0 +1,1 @@
+muster_tests(launch muster_probe)

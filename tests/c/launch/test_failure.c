@@ -1,0 +1,108 @@
+/* Who is blamed, and in what words. */
+#include "check.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "base/array.h"
+#include "base/error.h"
+#include "diagnose/failure.h"
+
+#define LOST_PEER "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer"
+
+static rank_fate left(int64_t at_ns, int status, const char *exception)
+{
+    rank_fate rank = {.pid = 40, .exited = true, .wait_status = W_EXITCODE(status, 0)};
+    rank.leaving_ns = at_ns;
+    error_format(&rank.exception, "%s", exception);
+    return rank;
+}
+
+static rank_fate killed(int64_t at_ns, int signal_number, bool by_muster)
+{
+    rank_fate rank = left(at_ns, 0, "");
+    rank.wait_status = W_EXITCODE(0, signal_number);
+    rank.ended = by_muster;
+    return rank;
+}
+
+static void assert_report(const rank_fate *ranks, int n_ranks, int stop_signal, int status,
+                          const char *report)
+{
+    finding f = {.cause = NULL};
+    assert_int_equal(failure_explain(&(job_fate){ranks, n_ranks, "n1", stop_signal}, &f), status);
+    text lines = {0};
+    finding_render(&f, &lines);
+    assert_string_equal(text_view(&lines), report);
+    text_clear(&lines);
+}
+
+TEST(success_says_nothing)
+{
+    rank_fate ranks[] = {left(1, 0, ""), left(2, 0, "")};
+    assert_report(ranks, 2, 0, 0, "");
+    assert_report(ranks, 2, SIGTERM, 0, "");
+}
+
+TEST(the_earliest_failure_of_a_ranks_own_is_blamed_in_any_order)
+{
+    const rank_fate fates[] = {left(5, 1, "OSError: Connection reset by peer"), left(1, 0, ""),
+                               left(2, 1, LOST_PEER), killed(3, SIGTERM, true), left(6, 3, "")};
+    enum {
+        N = ARRAY_LENGTH(fates)
+    };
+    for (int shift = 0; shift < N; shift++) {
+        rank_fate ranks[N];
+        for (int i = 0; i < N; i++)
+            ranks[(i + shift) % N] = fates[i];
+        assert_int_equal(failure_find_first(ranks, N), shift);
+    }
+}
+
+TEST(an_exception_is_shown_as_text)
+{
+    rank_fate ranks[] = {killed(2, SIGTERM, true), left(1, 1, "KeyError: \x1b[2J\xff")};
+    assert_report(ranks, 2, 0, 1,
+                  "error: rank 1 on n1 (pid 40) exited with status 1\n"
+                  "  from KeyError: \\x1b[2J\\xff\n"
+                  "  then muster ended 1 other rank\n");
+}
+
+TEST(a_peer_that_left_happily_is_pointed_out)
+{
+    rank_fate ranks[] = {left(2, 1, LOST_PEER), left(1, 0, "")};
+    assert_report(ranks, 2, 0, 1,
+                  "error: rank 0 on n1 (pid 40) exited with status 1\n"
+                  "  from " LOST_PEER "\n"
+                  "  note rank 1 had left before, with status 0\n");
+}
+
+TEST(a_rank_that_hangs_after_its_exception_is_still_the_cause)
+{
+    rank_fate ranks[] = {left(2, 1, LOST_PEER), killed(1, SIGKILL, true)};
+    error_format(&ranks[1].exception, "ValueError");
+    assert_report(ranks, 2, 0, 1,
+                  "error: rank 1 on n1 (pid 40) failed, did not exit, and was killed\n"
+                  "  from ValueError\n");
+}
+
+TEST(no_rank_is_blamed_for_the_users_signal)
+{
+    rank_fate ranks[] = {killed(1, SIGTERM, false), killed(2, SIGKILL, true)};
+    assert_report(ranks, 2, SIGTERM, 143,
+                  "note: the job on n1 was stopped by SIGTERM\n"
+                  "  then muster ended 1 other rank\n");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(success_says_nothing),
+        cmocka_unit_test(the_earliest_failure_of_a_ranks_own_is_blamed_in_any_order),
+        cmocka_unit_test(an_exception_is_shown_as_text),
+        cmocka_unit_test(a_peer_that_left_happily_is_pointed_out),
+        cmocka_unit_test(a_rank_that_hangs_after_its_exception_is_still_the_cause),
+        cmocka_unit_test(no_rank_is_blamed_for_the_users_signal),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

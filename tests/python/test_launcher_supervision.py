@@ -1,0 +1,323 @@
+"""Failures, signals and leftovers, with real processes and a real terminal."""
+
+import fcntl
+import os
+import re
+import signal
+import socket
+import subprocess
+import termios
+import time
+from contextlib import contextmanager
+
+import pytest
+from launcher_jobs import (
+    MUSTER,
+    PATIENCE_S,
+    Reader,
+    assert_gone,
+    environment,
+    eventually,
+    run,
+    start,
+    state,
+    write_script,
+)
+
+# Each rank prints its pid and its descendants': a worker, and a daemon that has left the session,
+# ignores SIGTERM and has a child of its own.
+FAMILY = """
+worker = subprocess.Popen(["sleep", "600"])
+daemon = subprocess.Popen(["sh", "-c", "trap '' TERM; (sleep 600 & echo $!; wait) & echo $!"],
+                          stdout=subprocess.PIPE, start_new_session=True)
+say(os.getpid(), worker.pid, int(daemon.stdout.readline()), int(daemon.stdout.readline()))
+"""
+
+# Prints each signal that arrives. The wake-up pipe gets a byte even for those that Python merges.
+COUNTER = """
+reader, writer = os.pipe()
+os.set_blocking(writer, False)
+signal.set_wakeup_fd(writer)
+for name in "INT TERM HUP QUIT USR1 USR2 WINCH".split():
+    signal.signal(signal.Signals["SIG" + name], lambda *_: None)
+say(os.getpid())
+while (number := os.read(reader, 1)[0]) != signal.SIGWINCH:
+    say("got", signal.Signals(number).name)
+"""
+
+PASSED_ON = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"]
+
+
+def default_hangup():
+    """Lets the tests pass under nohup."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "label", "words"),
+    [
+        ("sys.exit(3)", 3, "error", "exited with status 3\n"),
+        ("os._exit(4)", 4, "error", "exited with status 4\n"),
+        ("{}['lr']", 1, "error", "exited with status 1\n  from KeyError: 'lr'\n"),
+        ("os.kill(os.getpid(), 9)", 137, "error", "was killed by SIGKILL"),
+        ("os.kill(os.getpid(), 4)", 132, "error[illegal-instruction]", "was killed by SIGILL"),
+    ],
+)
+def test_the_first_failure_ends_the_others_and_is_named(tmp_path, fault, status, label, words):
+    body = f"""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    say(RANK, os.getpid())
+    wait_for("go" if RANK == 1 else "never")
+    {fault}
+    """
+    with start(tmp_path, body, n=3) as job:
+        pids = job.output.pids(3)[1::2]
+        (tmp_path / "go").touch()
+        returned, _, errors = job.finish()
+    assert returned == status
+    assert errors.count("terminated") == 2
+    last_lines = errors.rpartition("terminated")[2].lstrip()
+    assert last_lines.startswith(
+        f"{label}: rank 1 on {socket.gethostname()} (pid {pids[1]}) {words}"
+    )
+    assert last_lines.endswith("muster ended 2 other ranks\n") or "  fix " in last_lines
+    assert_gone(pids)
+
+
+def test_a_rank_that_finishes_early_ends_nobody(tmp_path):
+    result = run(tmp_path, "time.sleep(0.3 * RANK); say('done')")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "done\ndone\n", "")
+
+
+def test_a_rank_that_ignores_sigterm_is_killed(tmp_path):
+    body = """
+    if RANK == 0:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN); say(os.getpid()); touch("deaf"); stay()
+    wait_for("deaf"); sys.exit(7)
+    """
+    result = run(tmp_path, body, "--shutdown-timeout=1")
+    assert result.returncode == 7
+    assert_gone([int(result.stdout)])
+
+
+def test_a_rank_that_is_slow_to_exit_is_still_first(tmp_path):
+    body = """
+    class Teardown:
+        def __del__(self, open=open, sleep=time.sleep):
+            open("closed", "w").close(); sleep(0.5)
+    if RANK == 1:
+        connection = Teardown(); sys.exit(5)
+    wait_for("closed"); os._exit(6)
+    """
+    result = run(tmp_path, body, "--shutdown-timeout=60")
+    assert result.returncode == 5
+    assert result.stderr.startswith("error: rank 1 ")
+
+
+@pytest.mark.core
+def test_the_rank_that_broke_gloo_is_named_not_the_first_to_exit(tmp_path):
+    body = """
+    import gc, torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    total = torch.ones(1); dist.all_reduce(total); say(total.item())
+    if RANK == 0:
+        with open("pid", "w") as file: file.write(str(os.getpid()))
+    dist.barrier()
+    try:
+        if RANK == 1: raise ValueError("the true cause")
+        dist.all_reduce(total)
+    finally:
+        if RANK == 1:
+            dist.destroy_process_group(); gc.collect()
+            while os.path.exists("/proc/" + open("pid").read()): time.sleep(0.01)
+    """
+    result = run(tmp_path, body, "--shutdown-timeout=60")
+    assert (result.returncode, result.stdout) == (1, "2.0\n2.0\n")
+    assert re.search(r"error: rank 1 .*\n  from ValueError: the true cause\n$", result.stderr)
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("name", PASSED_ON)
+def test_a_signal_is_passed_on_once(tmp_path, name, send):
+    with start(tmp_path, COUNTER, preexec_fn=default_hangup) as job:
+        job.output.lines(2)
+        send(job.pid, signal.Signals[name])
+        assert job.output.lines(2) == [f"got {name}"] * 2
+        job.send_signal(signal.SIGWINCH)
+        assert job.finish() == (0, [], "")
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_stopping_lets_a_rank_save_after_another_has_died(tmp_path, name):
+    body = f"""
+    def save(*_): time.sleep(0.3); say("saved"); sys.exit()
+    signal.signal(signal.{name}, save if RANK == 0 else signal.SIG_DFL)
+    say("ready"); stay()
+    """
+    with start(tmp_path, body) as job:
+        job.output.lines(2)
+        job.send_signal(signal.Signals[name])
+        note = f"note: the job on {socket.gethostname()} was stopped by {name}\n"
+        assert job.finish() == (128 + signal.Signals[name], ["saved"], note)
+
+
+def test_ranks_that_outstay_sigterm_are_killed(tmp_path):
+    with start(tmp_path, COUNTER, "--shutdown-timeout=0") as job:
+        pids = job.output.pids(2)
+        job.terminate()
+        status, _, errors = job.finish()
+    assert status == 137
+    assert "did not stop on SIGTERM, and was killed" in errors
+    assert_gone(pids)
+
+
+def test_insisting_on_sigint_kills(tmp_path):
+    with start(tmp_path, COUNTER) as job:
+        pids = job.output.pids(2)
+
+        def interrupt():
+            job.send_signal(signal.SIGINT)
+            time.sleep(0.1)
+            return job.poll() is not None
+
+        eventually(interrupt)
+        assert "did not stop on SIGINT" in job.finish()[2]
+    assert_gone(pids)
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_nothing_outlives_a_job_that_ends(tmp_path, status):
+    ending = f"touch(str(RANK)); wait_for(str(1 - RANK)); sys.exit({status})"
+    result = run(tmp_path, FAMILY + ending, "--shutdown-timeout=1")
+    pids = [int(word) for word in result.stdout.split()]
+    assert (result.returncode, len(pids)) == (status, 8)
+    assert_gone(pids)
+
+
+@pytest.mark.parametrize("victim", ["launcher", "group", "suspended launcher", "supervisor"])
+def test_nothing_outlives_sigkill(tmp_path, victim):
+    (tmp_path / "scratch").mkdir()
+    env = environment(TMPDIR=tmp_path / "scratch")
+    with start(tmp_path, FAMILY + "stay()", env=env) as job:
+        pids = job.output.pids(2)
+        supervisor = int(subprocess.check_output(["cut", "-d ", "-f4", f"/proc/{pids[0]}/stat"]))
+        if victim == "suspended launcher":
+            job.send_signal(signal.SIGSTOP)
+            os.killpg(pids[0], signal.SIGSTOP)
+        os.kill({"group": -job.pid, "supervisor": supervisor}.get(victim, job.pid), signal.SIGKILL)
+        status, _, errors = job.finish()
+    assert_gone(pids)
+    eventually(lambda: state(supervisor) == "Z")
+    assert not any((tmp_path / "scratch").iterdir())
+    if victim == "supervisor":
+        assert status == 137
+        assert f"supervisor (pid {supervisor}) died of SIGKILL" in errors
+
+
+def test_a_child_from_before_exec_is_spared(tmp_path):
+    script = write_script(tmp_path, "os.kill(os.getppid(), signal.SIGKILL); stay()")
+    shell = 'sleep 600 >/dev/null 2>&1 & echo $!; exec "$@"'
+    command = ["sh", "-c", shell, "sh", MUSTER, "run", "-n", "1", script]
+    result = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True)
+    bystander = int(result.stdout)
+    assert state(bystander) != "Z"
+    os.kill(bystander, signal.SIGKILL)
+
+
+def test_signals_that_were_ignored_and_blocked_at_the_start(tmp_path):
+    def deafen():
+        for name in [*PASSED_ON, "SIGCHLD"]:
+            signal.signal(signal.Signals[name], signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+
+    body = "signal.signal(signal.SIGHUP, signal.SIG_DFL); say('ready'); stay()"
+    with start(tmp_path, body, preexec_fn=deafen) as job:
+        job.output.lines(2)
+        job.send_signal(signal.SIGHUP)
+        job.send_signal(signal.SIGTERM)
+        assert job.finish()[0] == 128 + signal.SIGTERM
+
+
+def test_closed_standard_streams(tmp_path):
+    body = "print('lost'); sys.exit(9 if sys.stdin.read() == '' else 8)"
+    assert run(tmp_path, body, preexec_fn=lambda: os.closerange(0, 3)).returncode == 9
+
+
+def test_a_rank_reads_standard_input(tmp_path):
+    assert run(tmp_path, "if RANK == 1: say(input())", input="hello\n").stdout == "hello\n"
+
+
+class Terminal(Reader):
+    def type(self, keys):
+        os.write(self.fd, keys.encode())
+
+
+@contextmanager
+def run_at_a_terminal(folder, body):
+    """Types the command into an interactive shell, which has job control."""
+    master, slave = os.openpty()
+    modes = termios.tcgetattr(slave)
+    modes[3] &= ~termios.ECHO
+    termios.tcsetattr(slave, termios.TCSANOW, modes)
+
+    def take_terminal():
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        for name in [*PASSED_ON, "SIGTSTP"]:
+            signal.signal(signal.Signals[name], signal.SIG_DFL)
+
+    shell = subprocess.Popen(
+        ["bash", "--norc", "--noediting", "+o", "history", "-i"],
+        stdin=slave,
+        stdout=slave,
+        stderr=slave,
+        cwd=folder,
+        env=environment(PS1="prompt>", MUSTER=MUSTER, TERM="dumb", PROMPT_COMMAND=None),
+        start_new_session=True,
+        preexec_fn=take_terminal,
+    )
+    os.close(slave)
+    try:
+        terminal = Terminal(master)
+        terminal.until("prompt>")
+        terminal.type(f'"$MUSTER" run -n 2 {write_script(folder, body)}\n')
+        yield terminal
+    finally:
+        os.close(master)
+        shell.wait(PATIENCE_S)
+
+
+def test_ctrl_c_arrives_once(tmp_path):
+    with run_at_a_terminal(tmp_path, COUNTER) as terminal:
+        terminal.lines(2)
+        terminal.type("\x03")
+        assert terminal.lines(2) == ["got SIGINT"] * 2
+        os.killpg(os.tcgetpgrp(terminal.fd), signal.SIGWINCH)
+        assert terminal.until("prompt>") == ""
+
+
+def test_ctrl_z_suspends_the_ranks_and_fg_resumes_them(tmp_path):
+    with run_at_a_terminal(tmp_path, "say(os.getpid()); stay()") as terminal:
+        pids = terminal.pids(2)
+        terminal.type("\x1a")
+        terminal.until("prompt>")
+        eventually(lambda: all(state(pid) == "T" for pid in pids))
+        (tmp_path / "release").touch()
+        terminal.type("fg; echo status $?\n")
+        terminal.until("status 0")
+
+
+def test_closing_the_terminal_ends_the_job(tmp_path):
+    with run_at_a_terminal(tmp_path, "say(os.getpid()); stay()") as terminal:
+        pids = terminal.pids(2)
+    eventually(lambda: all(state(pid) == "Z" for pid in pids))
+
+
+def test_pdb_works_on_any_rank(tmp_path):
+    with run_at_a_terminal(tmp_path, "if RANK == 1:\n breakpoint()\n say('on')") as terminal:
+        terminal.until("(Pdb)")
+        terminal.type("p RANK + 41\n")
+        terminal.until("42")
+        terminal.type("continue\n")
+        terminal.until("prompt>")
+        terminal.type("echo status $?\n")
+        terminal.until("status 0")
