@@ -1,0 +1,35 @@
+# The work is done in scripts/. CONTRIBUTING.md describes each target.
+
+# The Python environment to use: a venv or a conda prefix. It is made from PYTHON if it is missing.
+VENV ?= .venv
+PYTHON ?= python3
+export VENV PYTHON
+
+PARTS := lint c variants fuzz install python wheel
+PART_TARGETS := $(addprefix test-,$(PARTS))
+
+.PHONY: help demo test $(PART_TARGETS) test-gpu bench fuzz format clean
+.NOTPARALLEL:
+
+help:
+	@echo 'make demo       train a small GPT on 2 ranks'
+	@echo 'make test       run every test and check'
+	@echo 'make test-PART  run one part: $(PARTS)'
+	@echo 'make test-gpu   run the engine on a GPU, offline, with PYTHON as it is'
+	@echo 'make bench      measure beside torch and DeepSpeed'
+	@echo 'make fuzz       fuzz for a long time'
+	@echo 'make format     format the sources'
+	@echo 'make clean      remove build/'
+	@echo 'Add VENV=/path to use an existing environment in place of .venv.'
+
+demo test-gpu bench fuzz format:
+	@scripts/$@
+
+test:
+	@scripts/test $(PARTS)
+
+$(PART_TARGETS):
+	@scripts/test $(@:test-%=%)
+
+clean:
+	rm -rf build

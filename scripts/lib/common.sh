@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# What every script starts with. It moves to the top of the checkout.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+
+# A shell leaves the tilde of `make demo VENV=~/env` alone.
+VENV=${VENV:-.venv}
+VENV=$(realpath --canonicalize-missing --no-symlinks "${VENV/#\~\//$HOME/}")
+PYTHON=${PYTHON:-python3}
+PYTHON=${PYTHON/#\~\//$HOME/}
+BUILD=$PWD/build
+JOBS=$(env -u OMP_NUM_THREADS nproc)
+SKIPPED=77
+export VENV PYTHON
+
+say() { printf '==> %s\n' "$*"; }
+
+die() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# Ends a part of the tests that cannot run on this machine. In CI, everything must run.
+skip() {
+    [[ ${CI:-} != true ]] || die "$*"
+    say "skipped: $*"
+    exit "$SKIPPED"
+}
+
+# quietly COMMAND... shows the command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) && return
+    printf '%s\n' "$output" >&2
+    return 1
+}
+
+# build_c NAME [CMAKE_FLAG...] builds everything in build/NAME.
+build_c() {
+    quietly cmake -S . -B "$BUILD/$1" "${@:2}"
+    quietly cmake --build "$BUILD/$1" --parallel "$JOBS"
+}
+
+# Sources by pattern, found without git so that a copy of the tree will do.
+list_sources() {
+    find include src python tests bench examples -type f -name "$1" | sort
+}
+
+# shellcheck source=scripts/lib/system.sh
+source scripts/lib/system.sh
+# shellcheck source=scripts/lib/python.sh
+source scripts/lib/python.sh
