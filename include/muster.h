@@ -72,18 +72,19 @@ MUSTER_API const char *muster_version_get(void);
 
 /* The instruction set of the kernels in use: "avx512", "avx2", "sse2", "neon" or "portable".
  * It is the best that both the CPU and the OS support, capped by MUSTER_ISA.
- * Returns NULL, and fills *err, when MUSTER_ISA names none of them. */
+ * Returns NULL, and fills *err, when MUSTER_ISA names none of them. The first success fixes it. */
 MUSTER_API const char *muster_isa_get(muster_error *err);
 
 /* Updates every span in one fused pass, from its gradients times grad_scale. For LAMB each span
- * is one whole tensor. The result does not depend on the number of threads.
+ * is one whole tensor. The result does not depend on the number of threads or on the instruction
+ * set. Gradients that are not finite are not caught here: see muster_gradient_measure().
  * On failure nothing has been written. Safe from any thread, and after fork(). */
 MUSTER_API int muster_optimizer_step(const muster_span *spans, int64_t n_spans,
                                      const muster_group *groups, int64_t n_groups,
                                      double grad_scale, muster_error *err);
 
 /* Sets *out to the sum of the squares of all spans' gradients; reads only n_elems, grads and
- * grad_type. The sum is finite exactly when every gradient is. */
+ * grad_type. The sum is finite exactly when every gradient is, and right to 1 part in a million. */
 MUSTER_API int muster_gradient_measure(const muster_span *spans, int64_t n_spans, double *out,
                                        muster_error *err);
 

@@ -206,7 +206,8 @@ cores cores_probe(const char *root)
 int cores_share(cores found)
 {
     /* The parent may be a daemon outside the job's cpuset, as Slurm's is. */
-    int n_shared = (int)max_i64(tighter(found.n_launcher, found.n_cpuset), found.n_allowed);
+    int n_launcher = found.n_launcher ? tighter(found.n_launcher, found.n_cpuset) : 0;
+    int n_shared = (int)max_i64(n_launcher, found.n_allowed);
     int share = tighter(n_shared, found.n_quota) / (int)max_i64(found.n_ranks, 1);
     return tighter((int)max_i64(share, 1), found.n_allowed);
 }

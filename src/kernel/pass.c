@@ -57,7 +57,8 @@ pass pass_for_update(const muster_group *group, double grad_scale)
     pass p = {
         .loop = loop_for_update(group),
         .grad_scale = (float)(group->flags & MUSTER_MAXIMIZE ? -grad_scale : grad_scale),
-        .added_decay = decoupled ? 0 : (float)group->weight_decay,
+        .adds_decay = !decoupled && group->weight_decay != 0,
+        .decay = (float)group->weight_decay,
         .weight_keep = decoupled ? (float)(1 - group->lr * group->weight_decay) : 1,
         .rate = (float)group->lr,
         .first = average_with(group->beta1),

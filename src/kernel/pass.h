@@ -28,8 +28,9 @@ typedef struct {
 /* The constants are worked out in double precision and rounded once. */
 typedef struct {
     loop_id loop;
-    float grad_scale;  /* negative to maximize */
-    float added_decay; /* times the weight, it joins the gradient (for LAMB, the update) */
+    float grad_scale; /* negative to maximize */
+    bool adds_decay;  /* whether decay * weight joins the gradient (for LAMB, the update) */
+    float decay;
     float weight_keep; /* decoupled decay: what is left of a weight */
     float rate;        /* the learning rate, with every correction that applies */
     average first, second;

@@ -5,6 +5,7 @@
  * gives the same bits, and replicas on unlike nodes stay equal. They wait on memory either way. */
 #include <float.h>
 
+#include "base/array.h"
 #include "base/type.h"
 #include "kernel/variant.h"
 
@@ -16,7 +17,9 @@ enum {
     LINE_VECS = LINE_ELEMS / VEC_LANES,
     /* Hardware prefetchers stop at the end of each 4 KiB page; these distances bridge it. */
     UPDATE_AHEAD_ELEMS = 256,
-    STREAM_AHEAD_BYTES = 2048, /* for loops that spend far less time on an element */
+    STREAM_AHEAD_BYTES = 2048,    /* for loops that spend far less time on an element */
+    STAGE_ELEMS = 2 * LINE_ELEMS, /* see walk() */
+    SHORT_RUN_ELEMS = 8 * LINE_ELEMS,
 };
 
 INLINE vec load(const void *array, muster_type type, int64_t i)
@@ -57,6 +60,11 @@ INLINE vec blend_square(average a, vec old, vec sample)
     return vec_add(scale(a.keep, old), vec_mul(scale(a.gain, sample), sample));
 }
 
+INLINE vec_sum add_squares(vec_sum sum, vec x)
+{
+    return vec_sum_add_products(sum, x, x);
+}
+
 /* -1, 0 or 1; NaN stays NaN. */
 INLINE vec sign(vec x)
 {
@@ -76,6 +84,11 @@ INLINE vec flush(vec moment)
     return vec_select(vec_less(vec_abs(moment), vec_splat(FLT_MIN)), vec_splat(0), moment);
 }
 
+INLINE vec flush_square(vec moment)
+{
+    return vec_select(vec_less(moment, vec_splat(FLT_MIN)), vec_splat(0), moment);
+}
+
 /* Lion moves by the sign of a moment however small, so its moment is held above the subnormals,
  * far enough for the next product to be normal too. */
 INLINE vec hold(vec moment)
@@ -93,30 +106,30 @@ INLINE vec gradient(const muster_span *s, const pass *p, int64_t i)
 /* Skipped when there is no decay, or an infinite weight would make a NaN. */
 INLINE vec add_decay(const pass *p, vec x, vec w)
 {
-    return p->added_decay != 0 ? vec_add(x, scale(p->added_decay, w)) : x;
+    return p->adds_decay ? vec_add(x, scale(p->decay, w)) : x;
 }
 
 INLINE void descend(const muster_span *s, const pass *p, int64_t i, vec w, vec direction)
 {
-    w = vec_sub(w, scale(p->rate, direction));
-    vec_store(s->weights + i, w);
-    if (s->copy)
-        store_half(s->copy, s->copy_type, i, w);
+    vec_store(s->weights + i, vec_sub(w, scale(p->rate, direction)));
 }
 
-/* The rules. Each takes the vector at element i, and loads all that it needs before it stores:
- * `copy` may be `grads`. */
+/* The rules. Each updates the vector at element i. */
 
-INLINE void adam(const muster_span *s, const pass *p, int64_t i)
+INLINE void adam_moments(const muster_span *s, const pass *p, int64_t i)
 {
-    vec w = vec_load(s->weights + i);
-    vec g = add_decay(p, gradient(s, p, i), w);
+    vec g = add_decay(p, gradient(s, p, i), vec_load(s->weights + i));
     vec m = blend(p->first, vec_load(s->state[0] + i), g);
     vec v = blend_square(p->second, vec_load(s->state[1] + i), g);
     vec_store(s->state[0] + i, flush(m));
-    vec_store(s->state[1] + i, flush(v));
-    vec root = vec_add(scale(p->root_scale, vec_sqrt(v)), vec_splat(p->eps));
-    descend(s, p, i, scale(p->weight_keep, w), vec_div(m, root));
+    vec_store(s->state[1] + i, flush_square(v));
+}
+
+INLINE void adam_weights(const muster_span *s, const pass *p, int64_t i)
+{
+    vec w = scale(p->weight_keep, vec_load(s->weights + i));
+    vec root = scale(p->root_scale, vec_sqrt(vec_load(s->state[1] + i)));
+    descend(s, p, i, w, vec_div(vec_load(s->state[0] + i), vec_add(root, vec_splat(p->eps))));
 }
 
 INLINE void adagrad(const muster_span *s, const pass *p, int64_t i)
@@ -167,11 +180,11 @@ INLINE void lamb_measure(const muster_span *s, const pass *p, int64_t i, vec_sum
     vec w = vec_load(s->weights + i);
     vec g = gradient(s, p, i);
     vec m = flush(blend(p->first, vec_load(s->state[0] + i), g));
-    vec v = flush(blend_square(p->second, vec_load(s->state[1] + i), g));
+    vec v = flush_square(blend_square(p->second, vec_load(s->state[1] + i), g));
     vec_store(s->state[0] + i, m);
     vec_store(s->state[1] + i, v);
-    *weights = vec_sum_add_squares(*weights, w);
-    *updates = vec_sum_add_squares(*updates, lamb_update(p, w, m, v));
+    *weights = add_squares(*weights, w);
+    *updates = add_squares(*updates, lamb_update(p, w, m, v));
 }
 
 /* The update is worked out again, which costs less than memory to keep it in. */
@@ -195,7 +208,7 @@ INLINE void step(loop_id loop, const muster_span *s, const pass *p, int64_t i, v
                  vec_sum *second)
 {
     if (loop == LOOP_ADAM)
-        adam(s, p, i);
+        adam_moments(s, p, i);
     else if (loop == LOOP_ADAGRAD)
         adagrad(s, p, i);
     else if (loop == LOOP_LION)
@@ -209,7 +222,7 @@ INLINE void step(loop_id loop, const muster_span *s, const pass *p, int64_t i, v
     else if (loop == LOOP_LAMB_APPLY)
         lamb_apply(s, p, i);
     else if (loop == LOOP_NORM)
-        *first = vec_sum_add_squares(*first, load(s->grads, s->grad_type, i));
+        *first = add_squares(*first, load(s->grads, s->grad_type, i));
     else
         cast(s, i);
 }
@@ -241,18 +254,49 @@ INLINE double total(const vec_sum partial[LINE_VECS])
     return sum;
 }
 
-/* By value: no store can change a local, so the fields stay in registers. */
+INLINE void adam_weights_line(const muster_span *s, const pass *p, int64_t i)
+{
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < LINE_ELEMS; k += VEC_LANES)
+        adam_weights(s, p, i + k);
+}
+
+INLINE void copy_line(const muster_span *s, int64_t i)
+{
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < LINE_ELEMS; k += VEC_LANES)
+        store_half(s->copy, s->copy_type, i + k, vec_load(s->weights + i + k));
+}
+
+INLINE bool has_line(const muster_span *s, int64_t i)
+{
+    return (uint64_t)i < (uint64_t)s->n_elems;
+}
+
+/* From a gradient to its 16-bit weight is one chain of dependent operations, too long for a CPU to
+ * overlap with many others. So it is cut into stages, each a few lines behind the last, whose
+ * results it rereads from the cache. The copy thus also lands on gradients already used.
+ *
+ * s and p come by value: no store can change a local, so their fields stay in registers. */
 INLINE void walk(loop_id loop, muster_span s, pass p, double sums[2])
 {
     vec_sum first[LINE_VECS];
     vec_sum second[LINE_VECS];
     for (int k = 0; k < LINE_VECS; k++)
         first[k] = second[k] = vec_sum_zero();
-    for (int64_t i = 0; i < s.n_elems; i += LINE_ELEMS) {
-        prefetch_line(loop, &s, i);
+    bool updates = loop != LOOP_NORM && loop != LOOP_CAST;
+    int64_t copy_lag = updates ? 2 * STAGE_ELEMS : 0;
+    for (int64_t i = 0; i < s.n_elems + copy_lag; i += LINE_ELEMS) {
+        if (has_line(&s, i)) {
+            prefetch_line(loop, &s, i);
 #pragma GCC unroll 4
-        for (int64_t k = 0; k < LINE_VECS; k++)
-            step(loop, &s, &p, i + k * VEC_LANES, &first[k], &second[k]);
+            for (int64_t k = 0; k < LINE_VECS; k++)
+                step(loop, &s, &p, i + k * VEC_LANES, &first[k], &second[k]);
+        }
+        if (loop == LOOP_ADAM && has_line(&s, i - STAGE_ELEMS))
+            adam_weights_line(&s, &p, i - STAGE_ELEMS);
+        if (updates && s.copy && has_line(&s, i - copy_lag))
+            copy_line(&s, i - copy_lag);
     }
     sums[0] += total(first);
     sums[1] += total(second);
@@ -271,8 +315,46 @@ DEFINE_LOOP(run_sgd, LOOP_SGD)
 DEFINE_LOOP(run_sgd_momentum, LOOP_SGD_MOMENTUM)
 DEFINE_LOOP(run_lamb_measure, LOOP_LAMB_MEASURE)
 DEFINE_LOOP(run_lamb_apply, LOOP_LAMB_APPLY)
-DEFINE_LOOP(run_norm, LOOP_NORM)
+DEFINE_LOOP(run_exact_norm, LOOP_NORM)
 DEFINE_LOOP(run_cast, LOOP_CAST)
+
+/* Widening every element to a double takes longer than reading 16 bits from memory. But the square
+ * of a 16-bit value is exact in fp32, so short runs are added there, and only their sums widened.
+ */
+INLINE double quick_norm(const uint16_t *grads, muster_type type, int64_t n_elems)
+{
+    vec_sum partial[LINE_VECS];
+    for (int k = 0; k < LINE_VECS; k++)
+        partial[k] = vec_sum_zero();
+    for (int64_t start = 0; start < n_elems; start += SHORT_RUN_ELEMS) {
+        int64_t stop = min_i64(start + SHORT_RUN_ELEMS, n_elems);
+#pragma GCC unroll 4
+        for (int64_t k = 0; k < LINE_VECS; k++) {
+            vec run = vec_splat(0);
+            for (int64_t i = start + k * VEC_LANES; i < stop; i += LINE_ELEMS) {
+                prefetch(grads, type, i + STREAM_AHEAD_BYTES / 2);
+                vec g = load(grads, type, i);
+                run = vec_add(run, vec_mul(g, g));
+            }
+            partial[k] = vec_sum_add_products(partial[k], run, vec_splat(1));
+        }
+    }
+    return total(partial);
+}
+
+static void run_norm(const muster_span *span, const pass *p, double sums[2])
+{
+    double quick = 0;
+    if (span->grad_type == MUSTER_BF16)
+        quick = quick_norm(span->grads, MUSTER_BF16, span->n_elems);
+    else if (span->grad_type == MUSTER_FP16)
+        quick = quick_norm(span->grads, MUSTER_FP16, span->n_elems);
+    /* Outside this range, squares may have overflowed fp32, or been lost below it. */
+    if (quick > 0x1p-100 && quick <= DBL_MAX)
+        sums[0] += quick;
+    else
+        run_exact_norm(span, p, sums);
+}
 
 const variant VEC_VARIANT = {
     .isa = VEC_ISA,

@@ -101,12 +101,20 @@ static inline vec_sum vec_sum_zero(void)
     return (vec_sum){_mm512_setzero_pd(), _mm512_setzero_pd()};
 }
 
-static inline vec_sum vec_sum_add_squares(vec_sum sum, vec x)
+static inline __m512d widen_low(vec x)
 {
-    __m512d low = _mm512_cvtps_pd(_mm512_castps512_ps256(x));
-    __m512d high =
-        _mm512_cvtps_pd(_mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(x), 1)));
-    return (vec_sum){_mm512_fmadd_pd(low, low, sum.low), _mm512_fmadd_pd(high, high, sum.high)};
+    return _mm512_cvtps_pd(_mm512_castps512_ps256(x));
+}
+
+static inline __m512d widen_high(vec x)
+{
+    return _mm512_cvtps_pd(_mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(x), 1)));
+}
+
+static inline vec_sum vec_sum_add_products(vec_sum sum, vec a, vec b)
+{
+    return (vec_sum){_mm512_fmadd_pd(widen_low(a), widen_low(b), sum.low),
+                     _mm512_fmadd_pd(widen_high(a), widen_high(b), sum.high)};
 }
 
 static inline void vec_sum_store(double *to, vec_sum sum)

@@ -99,11 +99,12 @@ static inline vec_sum vec_sum_zero(void)
     return (vec_sum){vdupq_n_f64(0), vdupq_n_f64(0)};
 }
 
-static inline vec_sum vec_sum_add_squares(vec_sum sum, vec x)
+static inline vec_sum vec_sum_add_products(vec_sum sum, vec a, vec b)
 {
-    float64x2_t low = vcvt_f64_f32(vget_low_f32(x));
-    float64x2_t high = vcvt_high_f64_f32(x);
-    return (vec_sum){vfmaq_f64(sum.low, low, low), vfmaq_f64(sum.high, high, high)};
+    return (vec_sum){
+        vfmaq_f64(sum.low, vcvt_f64_f32(vget_low_f32(a)), vcvt_f64_f32(vget_low_f32(b))),
+        vfmaq_f64(sum.high, vcvt_high_f64_f32(a), vcvt_high_f64_f32(b)),
+    };
 }
 
 static inline void vec_sum_store(double *to, vec_sum sum)

@@ -133,11 +133,11 @@ static inline vec_sum vec_sum_zero(void)
     return 0;
 }
 
-/* The square of a float is exact in a double, so it cannot overflow, and fusing the multiply with
- * the add changes nothing. */
-static inline vec_sum vec_sum_add_squares(vec_sum sum, vec x)
+/* The product of two floats is exact in a double, so it cannot overflow, and fusing the multiply
+ * with the add changes nothing. */
+static inline vec_sum vec_sum_add_products(vec_sum sum, vec a, vec b)
 {
-    return sum + (double)x * (double)x;
+    return sum + (double)a * (double)b;
 }
 
 static inline void vec_sum_store(double *to, vec_sum sum)

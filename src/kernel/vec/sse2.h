@@ -140,12 +140,11 @@ static inline vec_sum vec_sum_zero(void)
     return (vec_sum){_mm_setzero_pd(), _mm_setzero_pd()};
 }
 
-static inline vec_sum vec_sum_add_squares(vec_sum sum, vec x)
+static inline vec_sum vec_sum_add_products(vec_sum sum, vec a, vec b)
 {
-    __m128d low = _mm_cvtps_pd(x);
-    __m128d high = _mm_cvtps_pd(_mm_movehl_ps(x, x));
-    return (vec_sum){_mm_add_pd(sum.low, _mm_mul_pd(low, low)),
-                     _mm_add_pd(sum.high, _mm_mul_pd(high, high))};
+    __m128d low = _mm_mul_pd(_mm_cvtps_pd(a), _mm_cvtps_pd(b));
+    __m128d high = _mm_mul_pd(_mm_cvtps_pd(_mm_movehl_ps(a, a)), _mm_cvtps_pd(_mm_movehl_ps(b, b)));
+    return (vec_sum){_mm_add_pd(sum.low, low), _mm_add_pd(sum.high, high)};
 }
 
 static inline void vec_sum_store(double *to, vec_sum sum)
