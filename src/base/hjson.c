@@ -114,6 +114,8 @@ static int parse_root(scanner *s, size_t n_bytes, hjson_value *out)
     }
     if (scan_blanks(s))
         return -1;
+    if (strncmp(s->next, "```", 3) == 0)
+        return FAIL(s->err, "found a Markdown code fence; remove the lines that start with ```");
     if (*s->next != '{' && *s->next != '[') {
         *out = (hjson_value){.kind = HJSON_OBJECT, .at = s->at};
         return parse_items(s, 1, '\0', out);

@@ -24,13 +24,14 @@ static int lower(char letter)
     return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
 }
 
-bool key_words_match(const char *a, const char *b)
+bool key_word_matches(const char *written, const char *word)
 {
-    while (*a && lower(*a) == lower(*b)) {
-        a++;
-        b++;
+    written += strspn(written, " \t");
+    while (*word && lower(*written) == lower(*word)) {
+        written++;
+        word++;
     }
-    return *a == *b;
+    return *word == '\0' && written[strspn(written, " \t")] == '\0';
 }
 
 bool key_is_comment(const char *name)

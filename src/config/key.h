@@ -51,7 +51,7 @@ typedef struct key {
     bool is_open;           /* a section with further keys, which are not listed */
     bool takes_true;        /* a section that may be just `true` */
     bool is_required;
-    bool warns_of_auto; /* falling back from "auto" changes results */
+    bool warns_of_auto; /* falling back from "auto" or null changes results */
 } key;
 
 /* A value of optimizer.type or scheduler.type, and the keys of the params beside it. */
@@ -90,8 +90,8 @@ extern const key_range RANGE_REAL, RANGE_FRACTION, RANGE_COUNT, RANGE_POSITIVE_C
 /* The row of that name or alias, or NULL. */
 const key *key_find(const key *keys, const char *name);
 
-/* Whether two words are the same but for the case of ASCII letters, whatever the locale. */
-bool key_words_match(const char *a, const char *b);
+/* Whether a user wrote the word, in any case and with any spaces around it. */
+bool key_word_matches(const char *written, const char *word);
 
 /* Whether the key is someone's remark, such as "_comment" or "//". */
 bool key_is_comment(const char *name);

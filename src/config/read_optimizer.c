@@ -58,15 +58,21 @@ static int check_together(const section *params, optimizer_kind kind, bool is_am
     return 0;
 }
 
-static void add_arguments(const section *params, bool is_amsgrad, text *json)
+static int write_arguments(const typed_section *typed, bool is_amsgrad, char **out)
 {
-    for (const key *row = params->keys; row->name; row++) {
+    if (typed->type->kind == OPTIMIZER_TORCH)
+        return typed_write_given(&typed->params, out);
+    text json = {0};
+    json_open_object(&json, NULL);
+    for (const key *row = typed->params.keys; row->name; row++) {
         bool torch_lacks_it = is_amsgrad && strcmp(row->name, "bias_correction") == 0;
         if (row->tier == TIER_HONOURED && !chooses_class(row->name) && !torch_lacks_it)
-            typed_add_argument(params, row->name, json);
+            typed_add_argument(&typed->params, row->name, &json);
     }
     if (is_amsgrad)
-        json_add_bool(json, "amsgrad", true);
+        json_add_bool(&json, "amsgrad", true);
+    json_close_object(&json);
+    return text_finish(&json, out, typed->params.source->err);
 }
 
 int read_optimizer(const section *root, muster_config *config)
@@ -89,14 +95,7 @@ int read_optimizer(const section *root, muster_config *config)
     config->optimizer_class = strdup(typed.name);
     if (!config->optimizer_class)
         return FAIL_MEMORY(root->source->err);
-    text json = {0};
-    json_open_object(&json, NULL);
-    if (kind == OPTIMIZER_TORCH)
-        typed_add_given(&typed.params, &json);
-    else
-        add_arguments(&typed.params, is_amsgrad, &json);
-    json_close_object(&json);
-    if (text_finish(&json, &config->optimizer_arguments, root->source->err))
+    if (write_arguments(&typed, is_amsgrad, &config->optimizer_arguments))
         return -1;
     return typed_place(&typed, &config->optimizer_place);
 }

@@ -97,14 +97,12 @@ static int read_schedule(const typed_section *typed, schedule_settings *out)
 
 static int write_arguments(const typed_section *typed, char **out)
 {
+    if (typed->type->kind == SCHEDULE_NONE)
+        return typed_write_given(&typed->params, out);
     text json = {0};
     json_open_object(&json, NULL);
-    if (typed->type->kind == SCHEDULE_NONE) {
-        typed_add_given(&typed->params, &json);
-    } else {
-        for (const key *row = typed->params.keys; row->name; row++)
-            typed_add_argument(&typed->params, row->name, &json);
-    }
+    for (const key *row = typed->params.keys; row->name; row++)
+        typed_add_argument(&typed->params, row->name, &json);
     json_close_object(&json);
     return text_finish(&json, out, typed->params.source->err);
 }

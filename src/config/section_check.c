@@ -72,20 +72,13 @@ static int check_items(const section *s, const key *row, const hjson_value *list
     return 0;
 }
 
-/* Whether a string without quotes took in a key that was meant to follow it. */
-static bool hides_key(const hjson_value *value)
-{
-    const char *comma = value->is_quoteless ? strchr(value->string, ',') : NULL;
-    return comma && (strstr(comma, "\":") || strstr(comma, "':"));
-}
-
 /* Whether the value is of the row's kind. A list's items are checked afterwards. */
 static bool fits(const key *row, const hjson_value *value)
 {
     double number = 0;
     switch (row->kind) {
     case KEY_ANY:
-        return !hides_key(value);
+        return !value_hides_key(value);
     case KEY_STRING:
         return value->kind == HJSON_STRING && *value->string && !value_overran(value);
     case KEY_SECTION:
@@ -139,11 +132,16 @@ static int refuse(const section *s, const key *row)
     return -1;
 }
 
-static void warn_of_auto(const section *s, const key *row)
+/* Null asks for the default too, where its writer may have meant "none". */
+static void warn_of_default(const section *s, const key *row, const hjson_value *value)
 {
+    bool is_auto = value_is_auto(value);
+    if (!row->warns_of_auto || row->is_required || (!is_auto && isnan(row->fallback)))
+        return;
     text used = {0};
     add_default(row, &used);
-    section_warn(s, row->name, ", and nothing has filled it in; using %s", text_view(&used));
+    section_warn(s, row->name, "%s; using %s", is_auto ? ", and nothing has filled it in" : "",
+                 text_view(&used));
     text_clear(&used);
 }
 
@@ -155,10 +153,10 @@ static int check_member(const section *s, const key *row, const hjson_value *val
     if (twin != value)
         return FAIL_AT(s->source, value->key_at, "%s%s is another name for %s; keep one of them",
                        s->prefix, value->key, twin->key);
-    if (value_is_auto(value) && row->warns_of_auto)
-        warn_of_auto(s, row);
-    if (value_is_absent(value))
+    if (value_is_absent(value)) {
+        warn_of_default(s, row, value);
         return 0;
+    }
     if (!fits(row, value))
         return fail_wanted(s, row);
     if (row->kind == KEY_PAIR || row->kind == KEY_PER_GROUP)

@@ -104,7 +104,7 @@ static home find_home(const char *name)
 static const char *find_synonym(const key *keys, const char *name)
 {
     for (size_t i = 0; i < ARRAY_LENGTH(SYNONYMS); i++) {
-        if (key_words_match(name, SYNONYMS[i].theirs) && key_find(keys, SYNONYMS[i].ours))
+        if (key_word_matches(name, SYNONYMS[i].theirs) && key_find(keys, SYNONYMS[i].ours))
             return SYNONYMS[i].ours;
     }
     return NULL;
@@ -159,6 +159,9 @@ static verdict judge(const section *s, const char *name, text *out)
 
 int stray_report(const section *s, const hjson_value *member)
 {
+    if (value_hides_key(member))
+        source_warn(s->source, member->at,
+                    "this value has no quotes, so it takes in the keys on the rest of its line");
     if (key_is_comment(member->key))
         return 0;
     if (++s->source->n_stray_keys > STRAY_MAX_KEYS)

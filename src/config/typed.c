@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/excerpt.h"
 #include "base/json.h"
 #include "base/suggest.h"
 #include "config/value.h"
@@ -31,7 +32,7 @@ static int find_type(const section *owner, const key_type *types, const char *na
     const key_type *type = types;
     const key_type *nearest = NULL;
     int fewest = SUGGEST_FAR;
-    for (; type->name && !key_words_match(name, type->name); type++) {
+    for (; type->name && !key_word_matches(name, type->name); type++) {
         int n_slips = suggest_count_slips(name, type->name);
         nearest = n_slips < fewest ? type : nearest;
         fewest = n_slips < fewest ? n_slips : fewest;
@@ -41,7 +42,7 @@ static int find_type(const section *owner, const key_type *types, const char *na
         return fail_type(owner, types, ", which muster does not support");
     if (meant != type)
         return FAIL_KEY(owner, "type", "; did you mean %s?", meant->name);
-    if (!is_identifier(name))
+    if (!type->name && !is_identifier(name))
         return fail_type(owner, types, "");
     *out = type;
     return 0;
@@ -102,31 +103,61 @@ void typed_add_argument(const section *params, const char *name, text *json)
     }
 }
 
-static void add_unquoted(text *json, const char *name, const hjson_value *value)
+/* No table says what torch takes, but it is never NaN, nor the rest of a line. */
+static int add_passed(const section *params, const char *name, const hjson_value *value, text *json)
 {
-    if (value->kind != HJSON_ARRAY) {
-        hjson_value literal = value_unquote(value);
-        hjson_write(json, name, &literal);
-        return;
+    if (value->kind == HJSON_ARRAY) {
+        json_open_array(json, value->key);
+        for (size_t i = 0; i < value->n_items; i++) {
+            if (add_passed(params, name, &value->items[i], json))
+                return -1;
+        }
+        json_close_array(json);
+        return 0;
     }
-    json_open_array(json, name);
-    for (size_t i = 0; i < value->n_items; i++)
-        add_unquoted(json, NULL, &value->items[i]);
-    json_close_array(json);
+    hjson_value literal = value_unquote(value);
+    if (!isnan(literal.number) && !value_overran(value)) {
+        hjson_write(json, value->key, &literal);
+        return 0;
+    }
+    text message = {0};
+    excerpt_add(&message, name);
+    text_add(&message, " holds ");
+    value_show(value, &message);
+    text_add(&message, "; use a number, or text in quotes");
+    value_explain(value, &message);
+    source_error(params->source, value->at, "%s%s", params->prefix, text_view(&message));
+    text_clear(&message);
+    return -1;
 }
 
-void typed_add_given(const section *params, text *json)
+static int add_given(const section *params, text *json)
 {
     for (size_t i = 0; params->object && i < params->object->n_items; i++) {
         const hjson_value *member = &params->object->items[i];
         const key *row = key_find(params->keys, member->key);
         if (key_is_comment(member->key) || value_is_absent(member))
             continue;
-        if (!row || row->kind == KEY_ANY)
-            add_unquoted(json, member->key, member);
-        else if (row->tier == TIER_HONOURED)
-            typed_add_argument(params, row->name, json);
+        if (row && row->kind != KEY_ANY) {
+            if (row->tier == TIER_HONOURED)
+                typed_add_argument(params, row->name, json);
+        } else if (add_passed(params, member->key, member, json)) {
+            return -1;
+        }
     }
+    return 0;
+}
+
+int typed_write_given(const section *params, char **out)
+{
+    text json = {0};
+    json_open_object(&json, NULL);
+    if (add_given(params, &json)) {
+        text_clear(&json);
+        return -1;
+    }
+    json_close_object(&json);
+    return text_finish(&json, out, params->source->err);
 }
 
 int typed_place(const typed_section *typed, char **out)

@@ -16,8 +16,8 @@ int typed_open(const section *root, const char *name, const key_type *types, typ
 /* Adds a row's value, or its default, to a JSON object; nothing if it has neither. */
 void typed_add_argument(const section *params, const char *name, text *json);
 
-/* Adds every member that was given, for a class of torch's. */
-void typed_add_given(const section *params, text *json);
+/* Sets *out to a JSON object of every member that was given, for a class of torch's. */
+int typed_write_given(const section *params, char **out);
 
 /* Sets *out to "file:line:column" of the type. */
 int typed_place(const typed_section *typed, char **out);

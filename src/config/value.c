@@ -12,7 +12,7 @@ static const key_choice BOOL_WORDS[] = {{"yes", 1}, {"on", 1}, {"no", 0}, {"off"
 
 bool value_is_auto(const hjson_value *value)
 {
-    return value && value->kind == HJSON_STRING && key_words_match(value->string, "auto");
+    return value && value->kind == HJSON_STRING && key_word_matches(value->string, "auto");
 }
 
 hjson_value value_unquote(const hjson_value *value)
@@ -36,7 +36,7 @@ bool value_is_absent(const hjson_value *value)
 static bool read_choice(const hjson_value *value, const key_choice *choices, double *out)
 {
     for (; value->kind == HJSON_STRING && choices->word; choices++) {
-        if (key_words_match(value->string, choices->word)) {
+        if (key_word_matches(value->string, choices->word)) {
             *out = choices->value;
             return true;
         }
@@ -94,6 +94,12 @@ bool value_overran(const hjson_value *value)
 {
     return value->is_quoteless && (strpbrk(value->string, ",}]") || strstr(value->string, " #") ||
                                    strstr(value->string, " //") || strstr(value->string, " /*"));
+}
+
+bool value_hides_key(const hjson_value *value)
+{
+    const char *comma = value->is_quoteless ? strchr(value->string, ',') : NULL;
+    return comma && (strstr(comma, "\":") || strstr(comma, "':"));
 }
 
 void value_show(const hjson_value *value, text *out)

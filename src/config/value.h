@@ -26,6 +26,9 @@ bool value_is_false(const hjson_value *value);
 /* Whether a string without quotes took in a comma, a bracket or a comment meant to follow it. */
 bool value_overran(const hjson_value *value);
 
+/* Whether it also took in a key. */
+bool value_hides_key(const hjson_value *value);
+
 /* Appends the value, briefly and safely. */
 void value_show(const hjson_value *value, text *out);
 
