@@ -1,0 +1,12 @@
+# ./run links these with libFuzzer. Every other build replays the seeds as a test.
+file(GLOB seeds CONFIGURE_DEPENDS seeds/*)
+foreach(target fuzz_hjson fuzz_config)
+  add_executable(${target} ${target}.c)
+  target_link_libraries(${target} muster_config)
+  if(MUSTER_SANITIZE MATCHES fuzzer)
+    target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_sources(${target} PRIVATE replay.c)
+    add_test(NAME ${target} COMMAND ${target} ${seeds})
+  endif()
+endforeach()
