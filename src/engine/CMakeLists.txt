@@ -1,0 +1,1 @@
+muster_module(engine USES plan kernel config base)

@@ -1,0 +1,1 @@
+muster_module(plan USES config base)
