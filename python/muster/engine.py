@@ -1,0 +1,182 @@
+"""The object that a training loop drives: forward, backward, step."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.utils._pytree import tree_map_only
+
+from muster.mesh import Mesh
+from muster.native.engine import Boundary, Ledger, Phase
+from muster.native.library import Error
+from muster.progress import Progress
+from muster.zero.executor import Executor
+
+
+class Engine(torch.nn.Module):
+    """Made by ``muster.initialize``. An attribute that it lacks is looked up on ``module``."""
+
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        optimizer: Optimizer | None,
+        lr_scheduler: Any,
+        *,
+        _parts: tuple[Mesh, Ledger, Progress, Executor | None, torch.dtype],
+    ) -> None:
+        super().__init__()
+        self.module = module
+        self.optimizer = optimizer
+        self.lr_scheduler = lr_scheduler
+        mesh, self._ledger, self._progress, self._executor, self._dtype = _parts
+        self.device = mesh.device.torch_device
+        self.local_rank = mesh.local_rank
+        self.global_rank = mesh.rank
+        self.world_size = mesh.n_ranks
+        self._settings = self._ledger.config.settings
+        self.config = self._settings.document
+        self.training = module.training
+        self._may_sync = True
+        self._has_stepped = False
+        self._show_scaling()
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            return getattr(super().__getattr__("module"), name)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self._settings.casts_inputs and self._dtype is torch.float16:
+            args, kwargs = tree_map_only(Tensor, _to_half, (args, kwargs))
+        if not (self._executor and torch.is_grad_enabled()):
+            return self.module(*args, **kwargs)
+        with self._progress.timing(Phase.FORWARD):
+            return self.module(*args, **kwargs)
+
+    def backward(
+        self, loss: Tensor, retain_graph: bool = False, scale_wrt_gas: bool = True
+    ) -> Tensor:
+        """Adds the gradients of ``loss`` to this update's. Unless ``scale_wrt_gas`` is false, the
+        loss is first divided by the accumulation steps; it is returned as divided."""
+        executor = self._require_executor()
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            found = tuple(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
+            raise Error(f"backward() needs a tensor of one element as the loss, not {found}")
+        n_steps = self._settings.n_accumulation_steps
+        with self._progress.timing(Phase.BACKWARD):
+            loss32 = loss.float().reshape(())
+            with executor.backward(self._may_sync and self._ledger.is_boundary()):
+                weighted = loss32 * self._ledger.weigh_loss(scale_wrt_gas)
+                weighted.backward(retain_graph=retain_graph)
+        self._progress.add_loss(loss32 if scale_wrt_gas else loss32 * n_steps)
+        return loss / n_steps if scale_wrt_gas and n_steps > 1 else loss
+
+    def step(self, lr_kwargs: dict[str, Any] | None = None) -> None:
+        """Ends a micro-step; at an accumulation boundary, updates the weights and the schedule."""
+        executor = self._require_executor()
+        self._has_stepped = False
+        if not self._ledger.is_boundary():
+            self._ledger.end_micro_step()
+            return
+        lr = self.get_lr()[0]
+        with self._progress.timing(Phase.UPDATE):
+            self._update(executor)
+        if self._has_stepped and self.lr_scheduler is not None:
+            self.lr_scheduler.step(**(lr_kwargs or {}))
+        self._progress.report(lr)
+
+    def _update(self, executor: Executor) -> None:
+        sum_of_squares, totals = executor.settle(self._progress.take_losses())
+        self._progress.add_totals(*totals)
+        self._ledger.end_micro_step()
+        try:
+            self._ledger.judge(sum_of_squares)
+        finally:
+            self._show_scaling()
+            if self._ledger.overflowed:
+                executor.skip()
+        if not self._ledger.overflowed:
+            executor.update(self._ledger.grad_scale)
+            self._has_stepped = True
+
+    def _show_scaling(self) -> None:
+        """Where DeepSpeed's clients look for it."""
+        if self.optimizer is not None:
+            scale = self._ledger.scaling.scale
+            vars(self.optimizer).update(overflow=self._ledger.overflowed, cur_scale=scale)
+
+    def _require_executor(self) -> Executor:
+        if self._executor is None:
+            raise Error("this engine has no optimizer; name one in the configuration, or pass one")
+        return self._executor
+
+    @contextlib.contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """Tells stages 0 and 1 that more gradients will follow, so that none need be sent yet."""
+        earlier, self._may_sync = self._may_sync, False
+        try:
+            yield
+        finally:
+            self._may_sync = earlier
+
+    def is_gradient_accumulation_boundary(self) -> bool:
+        return self._ledger.is_boundary()
+
+    def set_gradient_accumulation_boundary(self, is_boundary: bool | None) -> None:
+        """Says whether ``step`` updates, until called again. None goes back to counting."""
+        fixed = Boundary.ALWAYS if is_boundary else Boundary.NEVER
+        self._ledger.boundary = Boundary.COUNTED if is_boundary is None else fixed
+
+    def was_step_applied(self) -> bool:
+        return self._has_stepped
+
+    def get_global_grad_norm(self) -> float | None:
+        """The latest update's norm over all ranks, unscaled and before clipping."""
+        return float(self._ledger.grad_norm) if self._ledger.n_updates else None
+
+    def get_lr(self) -> list[float]:
+        groups = self.optimizer.param_groups if self.optimizer else []
+        return [float(group.get("lr") or 0) for group in groups]
+
+    @property
+    def micro_steps(self) -> int:
+        return int(self._ledger.n_micro_steps)
+
+    @property
+    def global_steps(self) -> int:
+        """Updates so far, skipped ones included."""
+        return int(self._ledger.n_updates)
+
+    @property
+    def skipped_steps(self) -> int:
+        return int(self._ledger.n_skipped)
+
+    @property
+    def global_samples(self) -> int:
+        return int(self._ledger.n_samples)
+
+    def train_batch_size(self) -> int:
+        return self._settings.total_batch
+
+    def train_micro_batch_size_per_gpu(self) -> int:
+        return self._settings.micro_batch
+
+    def gradient_accumulation_steps(self) -> int:
+        return self._settings.n_accumulation_steps
+
+    def zero_optimization_stage(self) -> int:
+        return self._settings.stage
+
+    def fp16_enabled(self) -> bool:
+        return self._dtype is torch.float16
+
+    def bfloat16_enabled(self) -> bool:
+        return self._dtype is torch.bfloat16
+
+
+def _to_half(tensor: Tensor) -> Tensor:
+    return tensor.half() if tensor.is_floating_point() else tensor

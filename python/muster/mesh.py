@@ -1,0 +1,150 @@
+"""The ranks of a job: joining them, and the small exchanges that keep them in agreement."""
+
+import atexit
+import contextlib
+import hashlib
+import os
+import socket
+import sys
+from collections.abc import Iterator, Sequence
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from muster.device import Device, open_device
+from muster.native.engine import Identity, compare_descriptions
+from muster.native.library import Error
+
+
+class Mesh:
+    """Every rank is data-parallel. Collectives name their group through ``group``."""
+
+    def __init__(self, device: Device, local_rank: int) -> None:
+        self.device = device
+        self.group: dist.ProcessGroup | None = None  # torch's word for all ranks
+        self.rank = dist.get_rank()
+        self.n_ranks = dist.get_world_size()
+        self.local_rank = local_rank
+        self.backend = _backend_for(device.torch_device)
+
+    def combine(self, values: Tensor, op: "dist.ReduceOp.RedOpType" = dist.ReduceOp.SUM) -> Tensor:
+        """Reduces a small tensor over ranks, for the host to read. It waits for the device."""
+        values = values.to(self.device.torch_device)
+        if self.n_ranks > 1:
+            dist.all_reduce(values, op, self.group)
+        self.device.synchronize()
+        return values.cpu()
+
+    def total(self, values: Sequence[Tensor | float]) -> list[float]:
+        """The sums over ranks of a few numbers, which may still be on their way on the device."""
+        dtype, place = self.device.tally_dtype, self.device.torch_device
+        tally = torch.stack([torch.as_tensor(v, dtype=dtype, device=place) for v in values])
+        return self.combine(tally).tolist()
+
+    def broadcast(self, tensor: Tensor, source: int = 0) -> None:
+        if self.n_ranks == 1 or tensor.numel() == 0:
+            return
+        packed = tensor.contiguous()
+        # As bytes, since backends know only some types.
+        dist.broadcast(packed.view(-1).view(torch.uint8), source, self.group)
+        if packed is not tensor:
+            tensor.copy_(packed)
+
+    def _list_all(self, value: int) -> list[int]:
+        """Every rank's value."""
+        values = torch.zeros(self.n_ranks, dtype=torch.int64)
+        values[self.rank] = value
+        return self.combine(values).tolist()
+
+    def _hear(self, source: int, message: str) -> tuple[str, str]:
+        """One rank's message, and that rank's name."""
+        data = f"rank {self.rank} on {socket.gethostname()}\n{message}".encode(errors="replace")
+        n_bytes = self._list_all(len(data))[source]
+        heard = torch.frombuffer(bytearray(data.ljust(n_bytes)), dtype=torch.uint8)[:n_bytes]
+        heard = heard.to(self.device.torch_device)
+        self.broadcast(heard, source)
+        name, _, message = bytes(heard.tolist()).decode().partition("\n")
+        return message, name
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """An exception in the block, on any rank, is raised on all. The block has no collective."""
+        failure = None
+        try:
+            yield
+        except Exception as error:
+            failure = error
+        failed = self._list_all(failure is not None)
+        if any(failed):
+            kind = "" if isinstance(failure, Error) else f"{type(failure).__name__}: "
+            message, name = self._hear(failed.index(1), f"{kind}{failure}")
+            if failure and all(failed):
+                raise failure
+            raise Error(f"{name}: {message}") from failure
+
+    def require_same(self, description: str) -> None:
+        """Raises the first difference on all ranks. src/engine/difference.h gives the form."""
+        digest = hashlib.blake2b(description.encode(errors="replace"), digest_size=7).digest()
+        digests = self._list_all(int.from_bytes(digest, "little"))
+        for rank, other in enumerate(digests):
+            if other != digests[0]:
+                compare_descriptions(*self._hear(0, description), *self._hear(rank, description))
+
+
+def _backend_for(device: torch.device) -> str:
+    """A group may have one backend for each type of device, as in "cpu:gloo,cuda:nccl"."""
+    pairs = (pair.partition(":") for pair in str(dist.get_backend_config()).split(","))
+    backends = {device_type: backend for device_type, _, backend in pairs}
+    if device.type not in backends:
+        raise Error(f"the process group serves {' and '.join(backends)}, but not {device.type}")
+    return backends[device.type]
+
+
+def _choose_device(model: torch.nn.Module, identity: Identity) -> torch.device:
+    """This rank's GPU if it has one, unless the model is on another kind of accelerator."""
+    found = next((p.device for p in model.parameters() if not p.is_meta), torch.device("cpu"))
+    if found.type not in ("cpu", "cuda") or not torch.cuda.is_available():
+        return found
+    # A choice of the user's stands. Index 0 is none: it is where .cuda() puts every rank's model.
+    index = found.index or (torch.cuda.is_initialized() and torch.cuda.current_device())
+    may_share = dist.is_initialized() and dist.get_backend() == "gloo"
+    return torch.device("cuda", index or identity.choose_gpu(torch.cuda.device_count(), may_share))
+
+
+def _leave() -> None:
+    # After an exception the peers may be inside a collective, which a shutdown would wait for.
+    if dist.is_initialized() and not hasattr(sys, "last_value"):
+        dist.destroy_process_group()
+
+
+def _start_group(device: torch.device, identity: Identity, default_port: int) -> None:
+    backend = dist.Backend.default_device_backend_map.get(device.type, "gloo")
+    if identity.n_ranks == 1:
+        # A lone rank needs no group, but its script may well call torch.distributed.
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+    elif "MASTER_ADDR" not in os.environ:
+        raise Error("MASTER_ADDR is not set although RANK is; start the script with `muster run`")
+    else:
+        os.environ.setdefault("MASTER_PORT", str(default_port))
+        dist.init_process_group(backend)
+    atexit.register(_leave)
+    if identity.n_unaware_tasks:
+        print(
+            f"muster: warning: {identity.n_unaware_tasks} tasks were started without RANK and "
+            "WORLD_SIZE, so each trains alone",
+            file=sys.stderr,
+        )
+
+
+def join(model: torch.nn.Module, may_start_group: bool, default_port: int) -> Mesh:
+    """Finds this rank's device and its peers."""
+    if not dist.is_available():
+        raise Error("this build of torch has no torch.distributed")
+    identity = Identity()
+    device = open_device(_choose_device(model, identity))
+    if not dist.is_initialized():
+        if not may_start_group and identity.n_ranks > 1:
+            raise Error("dist_init_required is False, but there is no process group yet")
+        _start_group(device.torch_device, identity, default_port)
+    return Mesh(device, identity.local_rank)

@@ -1,0 +1,88 @@
+"""The checked configuration: src/config/config.h and schedule.h."""
+
+import json
+import os
+from collections.abc import Mapping
+from ctypes import POINTER, Structure, c_char_p, c_double, c_int, c_int64, c_void_p
+from dataclasses import dataclass, fields
+from typing import Any
+
+from muster.native.library import OUT, Error, Fallible, Function, create, encode, fetch_string
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+_FROM_ARGUMENT, _FROM_DICT = range(2)
+
+
+class SchedulePoint(Structure):
+    c_name = "schedule_point"
+    _fields_ = (("lr", c_double), ("beta1", c_double), ("beta2", c_double))
+
+
+_load = Fallible("muster_config_load", c_int, c_char_p, c_int64, OUT)
+_free = Function("muster_config_free", None, c_void_p)
+_export = Fallible("muster_config_export", c_void_p, OUT)
+_describe = Fallible("muster_config_describe", c_void_p, OUT)
+_evaluate = Fallible(
+    "muster_schedule_evaluate", c_void_p, *[c_int64] * 3, c_double, POINTER(SchedulePoint)
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """What Python acts on. muster_config documents the fields."""
+
+    total_batch: int
+    micro_batch: int
+    n_accumulation_steps: int
+    casts_inputs: bool
+    stage: int
+    allows_untested_optimizer: bool
+    optimizer_class: str | None
+    optimizer_is_builtin: bool
+    optimizer_arguments: dict[str, Any]
+    optimizer_place: str
+    has_schedule: bool
+    scheduler_class: str | None
+    scheduler_arguments: dict[str, Any]
+    scheduler_place: str
+    loader_drops_last: bool
+    report_file: str | None
+    warnings: str
+    document: dict[str, Any]
+
+
+def _simplify(value: object) -> object:
+    """Stands in for the values of a dict that JSON has no word for."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return str(value)
+
+
+class Config:
+    def __init__(self, kind: int, text: str, n_ranks: int) -> None:
+        self.handle = create(self, _load, _free, kind, encode(text), n_ranks)
+        exported = json.loads(fetch_string(_export, self.handle))
+        self.settings = Settings(*(exported[field.name] for field in fields(Settings)))
+
+    @classmethod
+    def load(cls, source: Source, n_ranks: int) -> "Config":
+        if isinstance(source, str | os.PathLike):
+            return cls(_FROM_ARGUMENT, os.fsdecode(source), n_ranks)
+        if not isinstance(source, Mapping):
+            raise Error(f"config is of type {type(source).__name__}; give a path or a dict")
+        try:
+            text = json.dumps(source, default=_simplify)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise Error(f"config: the dict cannot be read as JSON: {error}") from None
+        return cls(_FROM_DICT, text, n_ranks)
+
+    def describe(self) -> str:
+        return fetch_string(_describe, self.handle)
+
+    def schedule_point(self, update: int, group: int, n_groups: int, lr: float) -> SchedulePoint:
+        point = SchedulePoint()
+        _evaluate(self.handle, update, group, n_groups, lr, point)
+        return point

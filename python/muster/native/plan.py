@@ -1,0 +1,177 @@
+"""Storage, layout and the sequencer: src/plan, whose headers define the words."""
+
+import ctypes
+import enum
+from collections.abc import Sequence
+from ctypes import POINTER, Structure, c_bool, c_char_p, c_int, c_int64, c_void_p
+from typing import Any, TypeVar
+
+import torch
+
+from muster.native.config import Config
+from muster.native.library import OUT, TYPES, Fallible, Function, create, encode
+
+T = TypeVar("T")
+
+
+def _counts(names: str) -> list[tuple[str, Any]]:
+    return [(name, c_int64) for name in names.split()]
+
+
+class Storage(Structure):
+    c_name = "storage_plan"
+    _fields_ = (
+        *((name, c_int) for name in ("weight_type", "accumulation_type", "communication_type")),
+        *((name, c_bool) for name in ("casts_model", "is_offloaded", "has_homes")),
+    )
+
+    @property
+    def weight_dtype(self) -> torch.dtype:
+        return TYPES[int(self.weight_type)]
+
+
+class Range(Structure):
+    c_name = "layout_range"
+    _fields_ = _counts("first count")
+
+    def of(self, items: list[T]) -> list[T]:
+        return items[self.first : self.first + self.count]
+
+
+class Slab(Structure):
+    c_name = "layout_slab"
+    _fields_ = (*_counts("n_elems"), ("params", Range), ("buckets", Range))
+
+
+class Param(Structure):
+    c_name = "layout_param"
+    _fields_ = (*_counts("slab offset n_elems"), ("pieces", Range))
+
+
+class Bucket(Structure):
+    c_name = "layout_bucket"
+    _fields_ = (
+        *_counts("slab offset n_elems shard_offset shard_elems"),
+        ("pieces", Range),
+        ("spans", Range),
+    )
+
+    def shard_of(self, whole: torch.Tensor) -> torch.Tensor:
+        return whole.narrow(0, self.shard_offset, self.shard_elems)
+
+
+class Part(Structure):
+    c_name = "layout_part"
+    _fields_ = _counts("param param_offset bucket offset n_elems")
+
+    def within(self, arrays: Sequence[torch.Tensor]) -> torch.Tensor:
+        """A piece among whole buckets, or a span among shards."""
+        array: torch.Tensor = arrays[self.bucket]
+        return array.narrow(0, self.offset, self.n_elems)
+
+    def of(self, tensor: torch.Tensor) -> torch.Tensor:
+        """This part of a tensor shaped like its parameter."""
+        return tensor.reshape(-1).narrow(0, self.param_offset, self.n_elems)
+
+
+class _Tables(Structure):
+    c_name = "muster_layout"
+    _fields_ = (
+        *_counts("n_shards max_bucket_elems n_slabs n_params n_buckets n_pieces n_spans"),
+        ("slabs", POINTER(Slab)),
+        ("params", POINTER(Param)),
+        ("buckets", POINTER(Bucket)),
+        ("pieces", POINTER(Part)),
+        ("spans", POINTER(Part)),
+    )
+
+
+class Event(enum.IntEnum):
+    BEGIN = 0
+    GRADIENT = 1
+    END = 2
+    SETTLE = 3
+    REPEAT = 4
+    UPDATE = 5
+    SKIP = 6
+
+
+class Op(enum.IntEnum):
+    COPY = 0
+    ZERO = 1
+    REDUCE = 2
+    FOLD = 3
+    RELEASE = 4
+    UPDATE = 5
+    GATHER = 6
+    JOIN = 7
+
+
+class Instruction(Structure):
+    c_name = "instruction"
+    _fields_ = (
+        ("op", c_int),
+        ("at_home", c_bool),
+        ("adds", c_bool),
+        *_counts("bucket slot piece offset n_elems"),
+    )
+
+
+_NAMES, _INTEGERS = POINTER(c_char_p), POINTER(c_int64)
+_plan = Fallible("muster_storage_plan", c_void_p, c_bool, _NAMES, _NAMES, c_int64, POINTER(Storage))
+_create_layout = Fallible("muster_layout_create", c_void_p, c_int64, _INTEGERS, c_int64, OUT)
+_free_layout = Function("muster_layout_free", None, c_void_p)
+_create_sequencer = Fallible("muster_sequencer_create", c_void_p, c_bool, OUT)
+_free_sequencer = Function("muster_sequencer_free", None, c_void_p)
+_advance = Fallible("muster_sequencer_advance", c_void_p, c_int, c_int64, result=c_int64)
+_instructions = Function("muster_sequencer_instructions", POINTER(Instruction), c_void_p)
+_is_late = Function("muster_sequencer_is_late", c_bool, c_void_p)
+_claim = Function("muster_sequencer_claim", _INTEGERS, c_void_p)
+
+
+def plan_storage(config: Config, has_device: bool, dtypes: dict[str, torch.dtype]) -> Storage:
+    strings = c_char_p * len(dtypes)
+    names = strings(*map(encode, dtypes))
+    types = strings(*(encode(str(dtype).removeprefix("torch.")) for dtype in dtypes.values()))
+    storage = Storage()
+    _plan(config.handle, has_device, names, types, len(dtypes), storage)
+    return storage
+
+
+def _copy(items: Any, count: int) -> list[Any]:
+    return [type(item).from_buffer_copy(item) for item in items[:count]]
+
+
+class Layout:
+    def __init__(self, config: Config, rank: int, sizes: Sequence[int]) -> None:
+        arguments = config.handle, rank, (c_int64 * len(sizes))(*sizes), len(sizes)
+        self.handle = create(self, _create_layout, _free_layout, *arguments)
+        tables = ctypes.cast(self.handle, POINTER(_Tables)).contents
+        self.n_shards: int = tables.n_shards
+        self.max_bucket_elems: int = tables.max_bucket_elems
+        self.slabs: list[Slab] = _copy(tables.slabs, tables.n_slabs)
+        self.params: list[Param] = _copy(tables.params, tables.n_params)
+        self.buckets: list[Bucket] = _copy(tables.buckets, tables.n_buckets)
+        self.pieces: list[Part] = _copy(tables.pieces, tables.n_pieces)
+        self.spans: list[Part] = _copy(tables.spans, tables.n_spans)
+        self.shard_sizes: list[int] = [bucket.shard_elems for bucket in self.buckets]
+
+
+class Sequencer:
+    def __init__(self, layout: Layout, has_homes: bool) -> None:
+        self._layout = layout
+        self._handle = create(self, _create_sequencer, _free_sequencer, layout.handle, has_homes)
+        self._instructions = _instructions(self._handle)
+
+    def advance(self, event: Event, argument: int = 0) -> Sequence[Instruction]:
+        """What to do about an event. The next event overwrites the instructions."""
+        found: list[Instruction] = self._instructions[: _advance(self._handle, event, argument)]
+        return found
+
+    def is_late(self) -> bool:
+        return bool(_is_late(self._handle))
+
+    def claims(self) -> "ctypes.Array[c_int64]":
+        """C's own array, to be overwritten with the ranks' maxima."""
+        array = c_int64 * (2 * len(self._layout.buckets))
+        return ctypes.cast(_claim(self._handle), POINTER(array)).contents

@@ -1,0 +1,1 @@
+"""The tensors and collectives behind the sequencer's instructions, at every ZeRO stage."""
