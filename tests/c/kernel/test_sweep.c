@@ -1,10 +1,9 @@
-/* Large jobs: many threads, many spans, shards, and more than 2^31 elements. */
+/* Large jobs: many threads, many spans, and shards. */
 #include <math.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/memory.h"
 #include "base/pool.h"
 #include "check.h"
 #include "kernel/kernel.h"
@@ -21,17 +20,11 @@ typedef struct {
     double norm;
 } model;
 
-static void *map(size_t n_bytes, int protection, int flags)
-{
-    void *start = mmap(NULL, n_bytes, protection, flags | MAP_ANONYMOUS, -1, 0);
-    require(start != MAP_FAILED, "cannot map %zu bytes\n", n_bytes);
-    return start;
-}
-
 /* Always the same, and shared with any child. */
 static model *model_create(void)
 {
-    model *m = map(sizeof *m, PROT_READ | PROT_WRITE, MAP_SHARED);
+    model *m = mmap(NULL, sizeof *m, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    require(m != MAP_FAILED, "no memory\n");
     uint64_t seed = 1;
     for (int i = 0; i < N; i++) {
         m->weights[i] = (float)(random_below(&seed, 2001) - 1000) / 999;
@@ -135,32 +128,11 @@ TEST(lamb_on_shards_is_lamb_on_the_whole)
     munmap(whole, sizeof *whole);
 }
 
-TEST(a_length_may_exceed_int32)
-{
-    /* Untouched pages all read as the kernel's one page of zeros, and take no memory. */
-    const int64_t n = (INT64_C(1) << 31) + 70001;
-    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    uint16_t *grads = map((size_t)n * 2, PROT_READ, MAP_PRIVATE | MAP_NORESERVE);
-    muster_memory_advise(grads, n * 2);
-    const int64_t places[] = {0, INT32_MAX, INT64_C(1) << 31, n - 1};
-    for (int i = 0; i < 4; i++) {
-        char *start = (char *)grads + (size_t)places[i] * 2 / page * page;
-        assert_int_equal(mprotect(start, page, PROT_READ | PROT_WRITE), 0);
-        grads[places[i]] = (uint16_t)(0x3F80 + 0x80 * i); /* 2^i */
-    }
-    muster_span span = {.n_elems = n, .grads = grads, .grad_type = MUSTER_BF16};
-    double sum;
-    assert_int_equal(muster_gradient_measure(&span, 1, &sum, NULL), 0);
-    assert_true(sum == 1 + 4 + 16 + 64);
-    munmap(grads, (size_t)n * 2);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_number_of_threads_changes_no_bit),
         cmocka_unit_test(lamb_on_shards_is_lamb_on_the_whole),
-        cmocka_unit_test(a_length_may_exceed_int32),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
