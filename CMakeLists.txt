@@ -16,23 +16,18 @@ include(cmake/Flags.cmake)
 include(cmake/Modules.cmake)
 
 foreach(module base kernel config plan engine probe diagnose launch cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${module}/CMakeLists.txt)
-    add_subdirectory(src/${module})
-  endif()
+  add_subdirectory(src/${module})
 endforeach()
 
 # The shared library holds the modules that muster.h and the Python package reach.
 add_library(muster SHARED src/version.c)
 foreach(module base kernel config plan engine)
-  if(TARGET muster_${module})
-    target_link_libraries(muster PRIVATE
-      -Wl,--whole-archive muster_${module} -Wl,--no-whole-archive)
-  endif()
+  target_link_libraries(muster PRIVATE -Wl,--whole-archive muster_${module} -Wl,--no-whole-archive)
 endforeach()
 # The pool's threads run the library's code, so dlclose() must not unmap it.
 target_link_options(muster PRIVATE -Wl,-z,nodelete)
 
-include(cmake/Install.cmake OPTIONAL)
+include(cmake/Install.cmake)
 
 if(MUSTER_TESTS)
   enable_testing()

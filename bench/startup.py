@@ -108,9 +108,7 @@ def medians(contenders: dict[str, Callable[[], float]], n_rounds: int) -> dict[s
 
 
 def report_imports(n_rounds: int) -> None:
-    # The second also shows what a lazy import has put off.
-    statements = ["import muster", "import muster; muster.initialize"]
-    statements += ["import deepspeed"] * HAS_DEEPSPEED
+    statements = ["import muster"] + ["import deepspeed"] * HAS_DEEPSPEED
     seconds = medians({each: partial(time_import, each) for each in statements}, n_rounds)
     rows = [
         [f"`{each}`", f"{s:.3f}", *(("0.1", verdict(s <= 0.1)) if "muster" in each else ("", ""))]

@@ -43,6 +43,14 @@ build_c() {
     quietly cmake --build "$BUILD/$1" --parallel "$JOBS"
 }
 
+# with_fixed_addresses COMMAND... Old sanitizers crash at random on kernels that randomise more
+# address bits than they expect, so that is turned off where the system allows it.
+with_fixed_addresses() {
+    local fix=(setarch "$(uname -m)" --addr-no-randomize)
+    "${fix[@]}" true 2>/dev/null || fix=()
+    "${fix[@]}" "$@"
+}
+
 # Sources by pattern, found without git so that a copy of the tree will do.
 list_sources() {
     find include src python tests bench examples -type f -name "$1" | sort

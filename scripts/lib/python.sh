@@ -85,6 +85,8 @@ need_muster() {
     say "installing muster into $VENV"
     pip_install "$VENV" ".[$1]"
     echo "$sources" >"$stamp"
+    # The other extra still holds, if it was installed from the same sources.
+    grep -lZF "$sources" "$VENV"/.muster-* | xargs -0 touch
 }
 
 # make_layer FOLDER BASE makes a venv that sees BASE's packages behind its own, and so shares its

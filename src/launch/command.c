@@ -104,7 +104,7 @@ int command_build(command_kind kind, char *const *words, command *out, muster_er
                                 : find_python(out->program, err))
         return -1;
 
-    int n_words = 0;
+    int n_words = 1;
     while (words[n_words])
         n_words++;
     char **argv = array_create(n_words + 4, sizeof *argv);
