@@ -8,10 +8,12 @@
 #include "base/utf16.h"
 #include "base/utf8.h"
 
+/* Callers step by bytes, so the middle of a character must read as none of interest. */
 static size_t peek(const char *bytes, uint32_t *code)
 {
-    *code = (unsigned char)bytes[0];
-    size_t width = *code < 0x80 ? 1 : utf8_decode(bytes, strnlen(bytes, 4), code);
+    unsigned char lead = (unsigned char)bytes[0];
+    *code = lead < 0x80 ? lead : 0xFFFD;
+    size_t width = lead < 0x80 ? 1 : utf8_decode(bytes, strnlen(bytes, 4), code);
     return width > 0 ? width : 1;
 }
 

@@ -61,6 +61,12 @@ TEST(strings_come_in_four_forms)
                 "{\"a\": \"x\\u000a 'y'\", \"b\": \"z\"}");
 }
 
+TEST(a_character_is_never_split)
+{
+    /* The second byte of this letter is the code of the non-breaking space. */
+    expect_json("voil\xc3\xa0: voil\xc3\xa0", "{\"voil\xc3\xa0\": \"voil\xc3\xa0\"}");
+}
+
 TEST(numbers_keep_their_value_and_their_type)
 {
     expect_json("[5e8, 5.0, 1E-3, -0.0, 9223372036854775807, 9223372036854775808]",
@@ -133,6 +139,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(comments_commas_and_braces_are_optional),
         cmocka_unit_test(strings_come_in_four_forms),
+        cmocka_unit_test(a_character_is_never_split),
         cmocka_unit_test(numbers_keep_their_value_and_their_type),
         cmocka_unit_test(positions_count_lines_and_characters),
         cmocka_unit_test(faults_name_their_place_and_cause),
