@@ -99,9 +99,16 @@ def forever(loader: Iterable[Tensor]) -> Iterator[Tensor]:
         yield from loader
 
 
-def show_sample(model: Any, tokenizer: Any, prompt: Tensor, n_more: int) -> None:
-    mask = torch.ones_like(prompt)
-    tokens = model.eval().generate(prompt, attention_mask=mask, max_new_tokens=n_more)
+def show_sample(model: Any, tokenizer: Any, opening: str, longest: int) -> None:
+    prompt = tokenizer(opening, return_tensors="pt")["input_ids"][:, : longest // 2]
+    prompt = prompt.to(model.device)
+    tokens = model.eval().generate(
+        prompt,
+        attention_mask=torch.ones_like(prompt),
+        max_new_tokens=min(40, longest // 2),
+        do_sample=True,
+        top_k=20,
+    )
     text = tokenizer.decode(tokens[0], skip_special_tokens=True)
     print("\nA sample:\n" + "".join(c for c in text if c.isprintable() or c in "\n\t"))
 
@@ -135,7 +142,7 @@ def main() -> None:
             model.save_pretrained(args.output)
             tokenizer.save_pretrained(args.output)
             print(f"Saved the model in {args.output}")
-        show_sample(model, tokenizer, samples[0][None, :8].to(engine.device), min(40, longest - 8))
+        show_sample(model, tokenizer, " ".join(text[:500].split()[:6]) or text[:6], longest)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The optimizer and the scheduler: the user's object, the user's factory, or the configuration's."""
+"""The optimizer and the scheduler: the user's object or factory, or else the configuration's."""
 
 from collections.abc import Iterable
 from types import ModuleType

@@ -122,7 +122,8 @@ def _start_group(device: torch.device, identity: Identity, default_port: int) ->
     backend = dist.Backend.default_device_backend_map.get(device.type, "gloo")
     if identity.n_ranks == 1:
         # A lone rank needs no group, but its script may well call torch.distributed.
-        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+        store = dist.HashStore()  # type: ignore[attr-defined, unused-ignore]
+        dist.init_process_group(backend, store=store, rank=0, world_size=1)
     elif "MASTER_ADDR" not in os.environ:
         raise Error("MASTER_ADDR is not set although RANK is; start the script with `muster run`")
     else:

@@ -48,8 +48,8 @@ class Roster:
         for name, param in self.trained.items():
             if param.numel() and (owner := owners.setdefault(param.data_ptr(), name)) != name:
                 yield (
-                    f"muster: warning: parameters {owner} and {name} share memory but will be "
-                    "trained apart; to tie them, use one Parameter for both\n"
+                    f"parameters {owner} and {name} share memory but will be "
+                    "trained apart; to tie them, use one Parameter for both"
                 )
 
     def require_still_frozen(self) -> None:

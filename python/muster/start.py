@@ -62,7 +62,8 @@ def initialize(
     with mesh.together():
         storage = _plan(roster, optimizer, checked, mesh)
     if mesh.rank == 0:
-        print(settings.warnings, *roster.find_aliases(), sep="", end="", file=sys.stderr)
+        for warning in (*settings.warnings.splitlines(), *roster.find_aliases()):
+            print(f"muster: warning: {warning}", file=sys.stderr)
 
     place(model, roster, storage, mesh)
     executor = Executor(roster, optimizer, checked, storage, mesh) if optimizer else None

@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import pytest
+
 from launcher_jobs import MUSTER, environment, muster, run, start, write_script
 
 SHOW_VARIABLES = """

@@ -28,7 +28,7 @@ class Adam(KernelOptimizer):
         bias_correction: bool = True,
         maximize: bool = False,
     ) -> None:
-        defaults = dict(lr=lr, betas=tuple(betas), eps=eps, weight_decay=weight_decay)
+        defaults = {"lr": lr, "betas": tuple(betas), "eps": eps, "weight_decay": weight_decay}
         super().__init__(params, dict(defaults, bias_correction=bias_correction, maximize=maximize))
 
 
@@ -73,7 +73,7 @@ class Adagrad(KernelOptimizer):
             raise ValueError(
                 f"Adagrad: initial_accumulator_value is {initial_accumulator_value}; use 0 or more"
             )
-        defaults = dict(lr=lr, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps)
+        defaults = {"lr": lr, "lr_decay": lr_decay, "weight_decay": weight_decay, "eps": eps}
         defaults.update(initial_accumulator_value=initial_accumulator_value, maximize=maximize)
         super().__init__(params, defaults)
 
@@ -99,7 +99,12 @@ class Lion(KernelOptimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        defaults = dict(lr=lr, betas=tuple(betas), weight_decay=weight_decay, maximize=maximize)
+        defaults = {
+            "lr": lr,
+            "betas": tuple(betas),
+            "weight_decay": weight_decay,
+            "maximize": maximize,
+        }
         super().__init__(params, defaults)
 
 
@@ -121,7 +126,7 @@ class Lamb(KernelOptimizer):
         max_trust: float = 10.0,
         maximize: bool = False,
     ) -> None:
-        defaults = dict(lr=lr, betas=tuple(betas), eps=eps, weight_decay=weight_decay)
+        defaults = {"lr": lr, "betas": tuple(betas), "eps": eps, "weight_decay": weight_decay}
         defaults.update(bias_correction=bias_correction, maximize=maximize)
         super().__init__(params, dict(defaults, min_trust=min_trust, max_trust=max_trust))
 
@@ -142,7 +147,12 @@ class SGD(KernelOptimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        defaults = dict(lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay)
+        defaults = {
+            "lr": lr,
+            "momentum": momentum,
+            "dampening": dampening,
+            "weight_decay": weight_decay,
+        }
         super().__init__(params, dict(defaults, nesterov=nesterov, maximize=maximize))
 
 

@@ -47,8 +47,8 @@ class Handover:
         for group in optimizer.param_groups:
             group["params"] = []
             group.pop("param_names", None)
-        for span, master, group in zip(self._spans, self.masters, self.groups, strict=True):
-            optimizer.param_groups[group]["params"].append(master)
+        for span, master, index in zip(self._spans, self.masters, self.groups, strict=True):
+            optimizer.param_groups[index]["params"].append(master)
             for key, value in earlier.get(self._params[span.param], {}).items():
                 optimizer.state[master][key] = self._carry(span, master, key, value)
 

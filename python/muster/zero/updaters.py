@@ -112,11 +112,9 @@ class RuleUpdater(Updater):
     def _spans(self, grads: list[Tensor], copies: list[Tensor]) -> list[list[Span]]:
         """By bucket."""
         layout, views = self._shards.layout, self._handover.views
-        columns = [views(self._shards.masters), views(grads), self._state.spans]
-        rows = zip(
-            *columns, self._handover.groups, *([views(copies)] if copies else []), strict=True
-        )
-        spans = [Span(*row) for row in rows]
+        columns = views(self._shards.masters), views(grads), self._state.spans
+        last = views(copies) if copies else [None] * len(layout.spans)
+        spans = list(map(Span, *columns, self._handover.groups, last))
         return [bucket.spans.of(spans) for bucket in layout.buckets]
 
     def run(self, grad_scale: float, visit_buckets: Callable[[], None]) -> None:

@@ -30,7 +30,7 @@ OPTIMIZERS = {
 
 
 def both(name="AdamW", shape=None, **options):
-    """An engine, and the oracle's model and optimizer. Only rank 0 starts with the right weights."""
+    """An engine, and the oracle's model and optimizer. Only rank 0 starts with its weights."""
     kind, settings = OPTIMIZERS[name]
     model = toy.Toy(seed=RANK, **(shape or {}))
     config = configure(optimizer=(name, settings), **options)
@@ -101,7 +101,7 @@ def more_ranks_than_elements():
 
 
 def compare_16_bit(precision, name, scaling=None, clip=0, **options):
-    """Rounding differs with the order of the sums, so weights are held against how far they moved."""
+    """Rounding depends on the order of sums, so weights are held against how far they moved."""
     dtype, n_updates = PRECISIONS[precision], 12
     engine, masters, optimizer = both(name, clip=clip, **options)
     assert {p.dtype for p in engine.parameters()} == {dtype}

@@ -13,8 +13,9 @@ A tensor is on the device unless muster asked for host memory, or it was made fr
 """
 
 import contextlib
+import functools
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -50,18 +51,51 @@ class Access(NamedTuple):
     start: int
     end: int
     writes: bool
-    stream: str
     tick: int
 
 
+class Memory:
+    """A storage under watch: "device", "host" or "pinned", and each stream's accesses in order."""
+
+    def __init__(self, tensor, kind):
+        # While this lives, no other storage can take the same key.
+        self._reference = StorageWeakRef(tensor.untyped_storage())
+        self.kind = kind
+        self._accesses = defaultdict(list)
+
+    def is_in_flight(self, new, clock):
+        for stream, accesses in self._accesses.items():
+            for old in reversed(accesses):
+                if old.tick <= clock[stream]:
+                    break
+                if old.start < new.end and new.start < old.end and (old.writes or new.writes):
+                    return True
+        return False
+
+    def touch(self, tensor, writes, stream):
+        """Logs an access, and returns whether it was safe."""
+        access = Access(*_extent(tensor), writes, stream.clock[stream.name])
+        is_safe = not self.is_in_flight(access, stream.clock)
+        self._accesses[stream.name].append(access)
+        return is_safe
+
+
 def _key(tensor):
-    return StorageWeakRef(tensor.untyped_storage())
+    return tensor.untyped_storage()._cdata
+
+
+@functools.cache
+def _arguments(func):
+    """Each argument's name, and whether the operator writes it."""
+    return [(a.name, bool(a.alias_info and a.alias_info.is_write)) for a in func._schema.arguments]
 
 
 def _extent(tensor):
-    reach = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    reach = tensor.numel()
+    if not tensor.is_contiguous():
+        reach = 1 + sum((n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True))
     start = tensor.storage_offset() * tensor.element_size()
-    return start, start + (reach + 1) * tensor.element_size()
+    return start, start + reach * tensor.element_size()
 
 
 def _tensors(value):
@@ -96,7 +130,7 @@ class Event:
 
     def elapsed_time(self, end):
         if (self.clock | end.clock) - self._double.host.clock:
-            raise DeviceFault("an event was timed before it had been awaited")
+            self._double.race("an event was timed before it had been awaited")
         return 1.0
 
 
@@ -134,7 +168,7 @@ class Runtime:
 
     def __init__(self, double):
         self._double = double
-        self.Stream = lambda: Stream(double, "side")
+        self.Stream = lambda: Stream(double, "side stream")
         self.Event = lambda enable_timing: Event(double)
         self.current_stream = lambda: double.current
         self.max_memory_allocated = lambda: 3 << 20
@@ -161,9 +195,8 @@ class DoubleDevice(StreamDevice):
     def _create(self, n_elems, dtype, kind):
         with _disable_current_modes():
             array = torch.full((n_elems,), torch.nan, dtype=dtype)
-        self._double.allocations.append((kind, array.nbytes))
-        if kind != "device":
-            self._double.host_kinds[_key(array)] = kind
+        self._double.allocations.append(kind)
+        self._double.watch(array, kind)
         return array
 
     def allocate(self, n_elems, dtype):
@@ -182,33 +215,38 @@ class Double(TorchDispatchMode):
         self.backend = backend
         self.deleted_wait = deleted_wait
         self.wait_sites = set()
+        self.races = []
         self.allocations = []
-        self.host_kinds = {}
         self.host = Stream(self, "host")
-        self.current = Stream(self, "main")
+        self.current = Stream(self, "main stream")
         self._network = Stream(self, "network")
-        self._accesses = {}
+        self._memories = {}
         self._copies_in_flight = []
         self.device = DoubleDevice(self)
 
+    def watch(self, tensor, kind="device"):
+        if (key := _key(tensor)) not in self._memories:
+            self._memories[key] = Memory(tensor, kind)
+        return self._memories[key]
+
     def is_host(self, tensor):
-        return _key(tensor) in self.host_kinds
+        memory = self._memories.get(_key(tensor))
+        return memory is not None and memory.kind != "device"
 
     def _touch(self, stream, reads, writes, what):
         """Whatever the host has seen end, work that it starts later comes after."""
-        if stream is not self.host:
-            stream.clock |= self.host.clock
+        stream.clock |= self.host.clock
         stream.clock[stream.name] += 1
-        for tensor, is_write in [(t, False) for t in reads] + [(t, True) for t in writes]:
-            if tensor.numel() == 0:
-                continue
-            new = Access(*_extent(tensor), is_write, stream.name, stream.clock[stream.name])
-            log = self._accesses.setdefault(_key(tensor), {})
-            for old in log.values():
-                clashes = old.start < new.end and new.start < old.end and (old.writes or is_write)
-                if clashes and old.tick > stream.clock[old.stream]:
-                    raise DeviceFault(f"{what} on {stream.name} uses a buffer in flight: {old}")
-            log[new[:4]] = new
+        for tensors, is_write in ((reads, False), (writes, True)):
+            for tensor in tensors:
+                if not self.watch(tensor).touch(tensor, is_write, stream):
+                    self.race(f"{what} on the {stream.name} uses memory that is in flight")
+
+    def race(self, message):
+        """With a wait deleted on purpose the run goes on, or the ranks would fall out of step."""
+        self.races.append(message)
+        if self.deleted_wait is None:
+            raise DeviceFault(message)
 
     def _land(self, is_due):
         due = [copy for copy in self._copies_in_flight if is_due(*copy[:2])]
@@ -222,7 +260,7 @@ class Double(TorchDispatchMode):
 
     def _copy_across(self, destination, source, non_blocking=False):
         host = destination if self.is_host(destination) else source
-        if non_blocking and self.host_kinds[_key(host)] != "pinned":
+        if non_blocking and self.watch(host).kind != "pinned":
             raise DeviceFault("an asynchronous copy needs pinned memory")
         self._touch(self.current, [source], [destination], "a copy")
         # The streams are in order, so this copy sees those before it, even if the host does not.
@@ -243,19 +281,22 @@ class Double(TorchDispatchMode):
         if func is aten.copy_.default and self.is_host(args[0]) != self.is_host(args[1]):
             return self._copy_across(*args, **kwargs)
         reads, writes = [], []
-        for index, argument in enumerate(func._schema.arguments):
-            value = args[index] if index < len(args) else kwargs.get(argument.name)
-            is_write = argument.alias_info is not None and argument.alias_info.is_write
+        for index, (name, is_write) in enumerate(_arguments(func)):
+            value = args[index] if index < len(args) else kwargs.get(name)
             (writes if is_write else reads).extend(_tensors(value))
+        # Activations stay on one stream, and are most of the work.
+        if not any(_key(tensor) in self._memories for tensor in reads + writes):
+            return func(*args, **kwargs)
         on_host = any(map(self.is_host, reads + writes))
         # torch lets a scalar from either side into any operator.
         if on_host and not all(self.is_host(t) for t in reads + writes if t.dim()):
             raise DeviceFault(f"{func} mixes host and device tensors")
         if func not in READS_NO_VALUES:
+            reads, writes = ([t for t in ts if _key(t) in self._memories] for ts in (reads, writes))
             self._touch(self.host if on_host else self.current, reads, writes, func)
         result = func(*args, **kwargs)
         for tensor in _tensors(result) if on_host else []:
-            self.host_kinds.setdefault(_key(tensor), "host")
+            self.watch(tensor, "host")
         return result
 
     def _collective(self, real, roles):

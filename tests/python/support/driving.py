@@ -79,9 +79,9 @@ def assert_follows(found, expected, loss=1e-4, norm=1e-4, weights=1e-4):
 
 @contextlib.contextmanager
 def raises(pattern):
+    message = None
     try:
         yield
     except muster.Error as error:
-        assert re.search(pattern, str(error)), f"{pattern!r} is not in {str(error)!r}"
-    else:
-        raise AssertionError(f"no error like {pattern!r}")
+        message = str(error)
+    assert re.search(pattern, message or ""), f"expected an error like {pattern!r}, got {message!r}"

@@ -1,10 +1,12 @@
 """A small model with every awkward kind of parameter, and plain PyTorch training as the oracle."""
 
 import copy
+import functools
 from dataclasses import dataclass, field
 
 import torch
 from torch import nn
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.checkpoint import checkpoint
 
 VOCABULARY, WIDTH, LENGTH, MICRO_BATCH = 37, 24, 5, 2
@@ -84,6 +86,17 @@ class Record:
         return self
 
 
+def _off_the_double(function):
+    """The oracle has nothing to learn from the double, which is slow."""
+
+    @functools.wraps(function)
+    def run(*args, **kwargs):
+        with _disable_current_modes():
+            return function(*args, **kwargs)
+
+    return run
+
+
 def _clip_and_step(model, optimizer, clip):
     trained = [p for p in model.parameters() if p.requires_grad]
     for param in trained:
@@ -94,6 +107,7 @@ def _clip_and_step(model, optimizer, clip):
     return norm
 
 
+@_off_the_double
 def train_plainly(model, optimizer, n_updates, n_steps, n_ranks, clip, after_update=None):
     """One process, and each update's samples in one batch."""
     record = Record()
@@ -107,6 +121,7 @@ def train_plainly(model, optimizer, n_updates, n_steps, n_ranks, clip, after_upd
     return record.finish(model)
 
 
+@_off_the_double
 def train_with_masters(masters, optimizer, dtype, n_updates, n_steps, n_ranks, clip, scaling=None):
     """A 16-bit copy computes; `masters` is updated. `scaling` is (scale, window, overflows)."""
     scale, window, overflows = scaling or (1.0, None, ())
