@@ -1,0 +1,2 @@
+muster_tests(plan)
+target_sources(test_plan_sequencer PRIVATE cluster.c rank.c)
