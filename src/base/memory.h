@@ -1,4 +1,4 @@
-/* Advice to the kernel about host memory. */
+/* Where a large array should lie, in a block that the caller allocates. */
 #ifndef MUSTER_BASE_MEMORY_H
 #define MUSTER_BASE_MEMORY_H
 
@@ -6,8 +6,14 @@
 
 #include "base/export.h"
 
-/* Asks for huge pages under an allocation, before its first touch maps small ones. Best effort:
- * it changes no byte, and nothing outside the range. */
-MUSTER_BINDING void muster_memory_advise(void *start, int64_t n_bytes);
+/* How many bytes more than the array's the block needs. */
+MUSTER_BINDING int64_t muster_memory_spare(int64_t n_bytes);
+
+/* Returns the array's offset in a fresh block, a multiple of 64, and asks for huge pages.
+ *
+ * Allocators start every large block at the same place in a page. A loop over several such arrays
+ * then keeps hitting the same cache sets, and can lose a third of its speed. So successive arrays
+ * get different places. Safe from any thread. */
+MUSTER_BINDING int64_t muster_memory_place(void *block, int64_t n_bytes);
 
 #endif

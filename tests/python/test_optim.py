@@ -11,6 +11,7 @@ import warnings
 
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import Parameter
 from torch.optim import lr_scheduler
 from torch.testing import assert_close
@@ -52,10 +53,6 @@ SHAPES = [(), (0,), (1,), (5, 7), (131,), (2, 3, 4, 5)]
 
 every_class = pytest.mark.parametrize("name", ORACLES)
 every_setting = pytest.mark.parametrize(("name", "settings"), SETTINGS, ids=str)
-
-
-def known_fault(reason, *values):
-    return pytest.param(*values, marks=pytest.mark.xfail(reason=reason, strict=True))
 
 
 def make_params(shapes=SHAPES):
@@ -292,9 +289,7 @@ def test_a_gradient_may_have_another_layout_than_its_parameter(name):
 
 
 @pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="needs a newer torch")
-@pytest.mark.parametrize(
-    "neighbour", [torch.float32, known_fault("it is sent to the operators", torch.float64)]
-)
+@pytest.mark.parametrize("neighbour", [torch.float32, torch.float64])
 def test_an_fp32_parameter_may_have_a_16_bit_gradient(neighbour):
     params = [Parameter(torch.ones(4)), Parameter(torch.ones(4, dtype=neighbour))]
     params[0].grad_dtype = torch.bfloat16
@@ -332,8 +327,8 @@ def test_a_subclass_takes_the_path_of_device_memory(name, settings):
     ("dtype", "eps"),
     [
         (torch.float32, 0.0),
-        known_fault("the operators divide 0 by 0", torch.float64, 0.0),
-        known_fault("the operators divide 0 by 0", torch.float16, 1e-8),
+        (torch.float64, 0.0),
+        (torch.float16, 1e-8),
     ],
 )
 def test_lamb_without_eps_leaves_weights_of_no_gradient_alone(dtype, eps):
@@ -402,9 +397,7 @@ def test_a_state_of_amsgrad_is_not_run_as_plain_adam():
 
 
 @every_class
-@pytest.mark.parametrize(
-    "shape", [(4, 5), (4, 7), (0,), (), known_fault("only lengths are compared", (6, 4))], ids=str
-)
+@pytest.mark.parametrize("shape", [(4, 5), (4, 7), (0,), (), (6, 4)], ids=str)
 def test_state_of_the_wrong_shape_changes_nothing(name, shape):
     other = own(name, make_params([(3,), shape]))
     train(other, range(2))
@@ -430,7 +423,7 @@ def spoil_with_complex(params):
 
 
 @every_class
-@pytest.mark.parametrize("n_before", [known_fault("state is made before the checks", 0), 2])
+@pytest.mark.parametrize("n_before", [0, 2])
 @pytest.mark.parametrize(
     ("spoil", "message"), [(spoil_with_sparse, "sparse"), (spoil_with_complex, "complex64")]
 )
@@ -450,7 +443,7 @@ def test_sparse_and_complex_are_refused_with_nothing_changed(name, n_before, spo
     [
         *((name, 2) for name in ORACLES),
         *((name, 0) for name in ORACLES if name != "SGD"),
-        known_fault("state is made before the checks", "SGD", 0),
+        ("SGD", 0),
     ],
 )
 def test_a_setting_that_goes_bad_costs_only_that_step(name, n_before):
@@ -493,7 +486,7 @@ def test_bad_settings_are_named(name, key, value, named):
 
 @pytest.mark.parametrize(
     ("name", "key", "value", "named"),
-    [*BAD_SETTINGS, known_fault("only __init__ checks it", *BAD_START)],
+    [*BAD_SETTINGS, BAD_START],
 )
 def test_a_group_of_bad_settings_is_not_added(name, key, value, named):
     optimizer = own(name, make_params())
@@ -609,13 +602,12 @@ def test_only_gradients_may_be_of_either_width(role):
         kernels.HostSpans([span_of(**arrays)])
 
 
-@pytest.mark.xfail(reason="the size of the storage is not checked", strict=True)
 @pytest.mark.parametrize("n_bytes", [0, 48])
 def test_a_view_of_memory_that_was_given_back_is_refused(n_bytes):
     """As FSDP and offloading hooks leave their tensors."""
     view = torch.ones(16)[4:]
     view.untyped_storage().resize_(n_bytes)
-    is_accepted = kernels.accepts(view, 12)
+    is_accepted = kernels.accepts(kernels.Span(view, view, (), 0))
     del view  # or a failure's report would read it
     assert not is_accepted
 
@@ -648,3 +640,62 @@ def test_what_only_c_can_tell_is_refused_before_any_write(spoil, message):
     with pytest.raises(muster.Error, match=message):
         kernels.HostSpans([span_of(**first), spoil(span_of(**second))]).step([ADAM])
     assert_same([first, second], [good_arrays(), good_arrays()])
+
+
+# A step reuses the last one's spans, so each way of changing what they stand for is tried.
+
+
+def replace_weights(optimizer):
+    param = params_of(optimizer)[0]
+    param.data = param.data * 2
+
+
+def move_state(optimizer):
+    moment = optimizer.state[params_of(optimizer)[0]]["exp_avg"]
+    moment.data = moment.data * 2
+
+
+def replace_state(optimizer):
+    state = optimizer.state[params_of(optimizer)[0]]
+    state["exp_avg"] = torch.ones_like(state["exp_avg"])
+
+
+def reset_count(optimizer):
+    optimizer.state[params_of(optimizer)[0]]["step"].zero_()
+
+
+def forget_state(optimizer):
+    del optimizer.state[params_of(optimizer)[1]]
+
+
+def regroup(optimizer):
+    optimizer.param_groups[1]["params"].insert(0, optimizer.param_groups[0]["params"].pop())
+
+
+@pytest.mark.parametrize(
+    "change", [replace_weights, move_state, replace_state, reset_count, forget_state, regroup]
+)
+def test_a_change_between_steps_is_followed(change):
+    def groups():
+        first, second, third = make_params([(5, 3)] * 3)
+        return [{"params": [first, second]}, {"params": [third], "lr": 0.5}]
+
+    pair = muster.optim.Adam(groups(), lr=0.1), torch.optim.Adam(groups(), lr=0.1)
+    for optimizer in pair:
+        for step in range(6):
+            for param in params_of(optimizer):
+                param.grad = param.detach().cos() + step
+            optimizer.step()
+            if step == 2:
+                change(optimizer)
+    assert_follows(*map(params_of, pair))
+
+
+def test_a_step_keeps_no_gradient_alive():
+    (param,) = make_params([(3,)])
+    optimizer = muster.optim.Adam([param])
+    param.grad = torch.ones(3)
+    storage = StorageWeakRef(param.grad.untyped_storage())
+    optimizer.step()
+    optimizer.zero_grad()
+    assert storage.expired()

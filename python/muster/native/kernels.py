@@ -1,5 +1,6 @@
 """The kernels: include/muster.h and src/kernel. Every tensor is checked here before C sees it."""
 
+import array
 import enum
 import struct
 from collections.abc import Sequence
@@ -58,45 +59,55 @@ _measure = Fallible("muster_gradient_measure", *_SPANS, _SUMS)
 _lamb_measure = Fallible("muster_lamb_measure", *_SPANS, *_GROUPS, c_double, _SUMS)
 _lamb_apply = Fallible("muster_lamb_apply", *_SPANS, *_GROUPS, _SUMS)
 _cast = Fallible("muster_array_cast", c_void_p, c_int, c_void_p, c_int, c_int64)
-_advise = Function("muster_memory_advise", None, c_void_p, c_int64)
+_spare = Function("muster_memory_spare", c_int64, c_int64)
+_place = Function("muster_memory_place", c_int64, c_void_p, c_int64)
 
 _FP32 = TYPES[:1]
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
-def accepts(tensor: Tensor, n_elems: int, types: Sequence[torch.dtype] = _FP32) -> bool:
-    """Whether C may treat the tensor as an array. A subclass may have no memory of its own."""
+def _accepts(tensor: Tensor, shape: torch.Size, types: Sequence[torch.dtype]) -> bool:
+    """Whether C may treat the tensor as an array. A subclass may have no memory of its own, and
+    offloading tools shrink the storage under a plain one."""
     return (
         type(tensor) in _PLAIN
         and tensor.is_cpu
         and tensor.dtype in types
         and tensor.layout is torch.strided
+        and tensor.shape == shape
         and tensor.is_contiguous()
-        and tensor.numel() == n_elems
         and not tensor.is_neg()
+        and tensor.untyped_storage().nbytes()
+        >= tensor.nbytes + tensor.storage_offset() * tensor.itemsize * (tensor.nbytes > 0)
     )
 
 
-def _address(tensor: Tensor, n_elems: int, types: Sequence[torch.dtype] = _FP32) -> int:
-    if not accepts(tensor, n_elems, types):
+def accepts(span: Span) -> bool:
+    shape = span.weights.shape
+    arrays = (span.weights, *span.state)
+    return _accepts(span.grads, shape, TYPES) and all(_accepts(a, shape, _FP32) for a in arrays)
+
+
+def _address(tensor: Tensor, shape: torch.Size, types: Sequence[torch.dtype] = _FP32) -> int:
+    if not _accepts(tensor, shape, types):
         raise Error(
-            f"the kernels need {n_elems} contiguous elements of {' or '.join(map(str, types))} in "
-            f"host memory, not a {type(tensor).__name__} of {tensor.numel()} {tensor.dtype} "
-            f"({tensor.layout}) on {tensor.device}"
+            f"the kernels need contiguous {' or '.join(map(str, types))} of shape {tuple(shape)} "
+            f"in host memory, not this {type(tensor).__name__}: {tuple(tensor.shape)} "
+            f"{tensor.dtype} ({tensor.layout}) on {tensor.device}"
         )
     return tensor.data_ptr()
 
 
 def _pack(span: Span) -> bytes:
     weights, grads, state, group, copy = span
-    n_elems = weights.numel()
+    shape = weights.shape
     return SPAN.pack(
-        n_elems,
-        _address(weights, n_elems),
-        _address(state[0], n_elems) if state else 0,
-        _address(state[1], n_elems) if len(state) > 1 else 0,
-        _address(grads, n_elems, TYPES),
-        0 if copy is None else _address(copy, n_elems, TYPES[1:]),
+        weights.numel(),
+        _address(weights, shape),
+        _address(state[0], shape) if state else 0,
+        _address(state[1], shape) if len(state) > 1 else 0,
+        _address(grads, shape, TYPES),
+        0 if copy is None else _address(copy, shape, TYPES[1:]),
         TYPES.index(grads.dtype),
         0 if copy is None else TYPES.index(copy.dtype),
         group,
@@ -128,10 +139,37 @@ class HostSpans:
         _lamb_apply(*self._table, *_table(groups), (c_double * (2 * len(self.spans)))(*sums))
 
 
+class Template:
+    """Checked spans without their gradients, so that a later step need check only those."""
+
+    _GRADS_COLUMN = slice(4, None, SPAN.size // 8)
+
+    def __init__(self, checked: HostSpans) -> None:
+        self._words = array.array("q", checked._table[0])
+        self._shapes = [span.grads.shape for span in checked.spans]
+        self._types = [(span.grads.dtype,) for span in checked.spans]
+        self._tensors = [tensor for span in checked.spans for tensor in (span.weights, *span.state)]
+        self._addresses = list(map(Tensor.data_ptr, self._tensors))
+        # Held, so that nothing else can come to have those addresses.
+        self._storages = list(map(Tensor.untyped_storage, self._tensors))
+
+    def try_step(self, grads: Sequence[Tensor], groups: Sequence[Group]) -> bool:
+        """Does nothing, and returns False, if a tensor has moved or a gradient is unlike before."""
+        if not (
+            len(grads) == len(self._shapes)
+            and all(map(_accepts, grads, self._shapes, self._types))
+            and list(map(Tensor.data_ptr, self._tensors)) == self._addresses
+        ):
+            return False
+        self._words[self._GRADS_COLUMN] = array.array("q", map(Tensor.data_ptr, grads))
+        _step(self._words.tobytes(), len(grads), *_table(groups), 1.0)
+        return True
+
+
 def sum_squares(arrays: Sequence[Tensor]) -> float:
     """Finite exactly when every element is."""
     table = b"".join(
-        SPAN.pack(a.numel(), 0, 0, 0, _address(a, a.numel(), TYPES), 0, TYPES.index(a.dtype), 0, 0)
+        SPAN.pack(a.numel(), 0, 0, 0, _address(a, a.shape, TYPES), 0, TYPES.index(a.dtype), 0, 0)
         for a in arrays
     )
     total = c_double()
@@ -140,18 +178,17 @@ def sum_squares(arrays: Sequence[Tensor]) -> float:
 
 
 def cast(source: Tensor, destination: Tensor) -> None:
-    n_elems = source.numel()
     _cast(
-        _address(source, n_elems, TYPES),
+        _address(source, source.shape, TYPES),
         TYPES.index(source.dtype),
-        _address(destination, n_elems, TYPES),
+        _address(destination, source.shape, TYPES),
         TYPES.index(destination.dtype),
-        n_elems,
+        source.numel(),
     )
 
 
 def allocate(n_elems: int, dtype: torch.dtype) -> Tensor:
-    """Uninitialised host memory, in huge pages where the kernel has them."""
-    array = torch.empty(n_elems, dtype=dtype, device="cpu")
-    _advise(_address(array, n_elems, TYPES), array.nbytes)
-    return array
+    """Uninitialised host memory, placed as src/base/memory.h says."""
+    n_bytes = n_elems * dtype.itemsize
+    block = torch.empty(n_elems + _spare(n_bytes) // dtype.itemsize, dtype=dtype, device="cpu")
+    return block.narrow(0, _place(block.data_ptr(), n_bytes) // dtype.itemsize, n_elems)

@@ -69,10 +69,6 @@ class Adagrad(KernelOptimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        if not initial_accumulator_value >= 0:
-            raise ValueError(
-                f"Adagrad: initial_accumulator_value is {initial_accumulator_value}; use 0 or more"
-            )
         defaults = {"lr": lr, "lr_decay": lr_decay, "weight_decay": weight_decay, "eps": eps}
         defaults.update(initial_accumulator_value=initial_accumulator_value, maximize=maximize)
         super().__init__(params, defaults)
@@ -81,7 +77,7 @@ class Adagrad(KernelOptimizer):
         # torch's Adagrad expects state for every parameter, whether or not it has had a gradient.
         for group in self.param_groups:
             for param in group["params"]:
-                self._create_state(param, group)
+                self.state[param] = self.state[param] or self._create_state(param, group)
         return super().state_dict()
 
 
@@ -147,6 +143,8 @@ class SGD(KernelOptimizer):
         *,
         maximize: bool = False,
     ) -> None:
+        if nesterov and (not momentum or dampening):
+            raise ValueError("SGD: nesterov is on; it needs a momentum above 0, and no dampening")
         defaults = {
             "lr": lr,
             "momentum": momentum,

@@ -198,7 +198,11 @@ def _sgd(group: Group, lists: _Lists) -> None:
 
 
 def _lamb_directions(group: Group, lists: _Lists) -> list[Tensor]:
-    directions = list(torch._foreach_div(lists.state[0], _roots(lists.state[1], group.eps)))
+    roots = _roots(lists.state[1], group.eps)
+    # Where eps is 0 in the tensor's type, 0 / 0 would reach every element through the norm.
+    if group.eps < torch.finfo(roots[0].dtype).tiny:
+        roots = [root.masked_fill_(root == 0, math.inf) for root in roots]
+    directions = list(torch._foreach_div(lists.state[0], roots))
     if group.weight_decay:
         torch._foreach_add_(directions, lists.weights, alpha=group.weight_decay)
     return directions

@@ -29,7 +29,9 @@ class Recipe:
         return () if self.rule is Rule.SGD and not group["momentum"] else self.state_keys
 
     def initial_state(self, group: dict[str, Any]) -> float:
-        return float(group.get("initial_accumulator_value", 0.0))
+        if not (value := float(group.get("initial_accumulator_value", 0.0))) >= 0:
+            raise Error(f"initial_accumulator_value is {value}; use 0 or more")
+        return value
 
     def describe(self, group: dict[str, Any], step: int) -> Group:
         if group.get("amsgrad"):

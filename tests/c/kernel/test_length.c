@@ -13,7 +13,7 @@ TEST(a_length_may_exceed_int32)
     const size_t page = (size_t)sysconf(_SC_PAGESIZE);
     uint16_t *grads = mmap(NULL, (size_t)n * 2, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     require(grads != MAP_FAILED, "no address space\n");
-    muster_memory_advise(grads, n * 2);
+    muster_memory_place(grads, n * 2); /* for its huge pages: far fewer faults */
     const int64_t places[] = {0, INT32_MAX, INT64_C(1) << 31, n - 1};
     for (int i = 0; i < 4; i++) {
         char *start = (char *)grads + (size_t)places[i] * 2 / page * page;
