@@ -22,7 +22,8 @@ class Roster:
             for position, param in enumerate(group["params"]):
                 names.setdefault(param, f"param_groups[{index}][{position}]")
                 self._groups[param] = index
-        self._all = {name: param for param, name in names.items()}
+        # Names end up in messages, where a control character must stay text.
+        self._all = {n if n.isprintable() else ascii(n): p for p, n in names.items()}
         self.trained = {n: p for n, p in self._all.items() if p.requires_grad and p in self._groups}
         self.others = {n: p for n, p in self._all.items() if n not in self.trained}
         self._frozen = [(n, p) for n, p in self.others.items() if p in self._groups]
