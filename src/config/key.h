@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 /* A row is "on" when a number exceeds its fallback, when a boolean or a choice differs from it,
- * and when any other value is there and not switched off. */
+ * and when any other value is there and not switched off. A section leaves it to its members. */
 typedef enum {
     TIER_HONOURED, /* has the effect that it has in DeepSpeed */
     TIER_HINT,     /* cannot change results: checked, then ignored */

@@ -6,7 +6,8 @@
 #include "muster.h"
 
 #define NOTED(key_name) .name = (key_name), .kind = KEY_BOOL, .tier = TIER_NOTED
-#define OPEN_SECTION(key_name, key_table) SECTION(key_name, key_table), .is_open = true
+#define REFUSED_SECTION(key_name, key_table)                                                       \
+    SECTION(key_name, key_table), .tier = TIER_REFUSED, .is_open = true
 #define HINT_SECTION(key_name, key_table) SECTION(key_name, key_table), .tier = TIER_HINT
 
 static const key_range RANGE_POWER = {0, 127, true, "a whole number from 0 to 127"};
@@ -68,16 +69,16 @@ static const key DATA_TYPE_KEYS[] = {
 /* Features that are not built */
 
 static const key SWITCH_KEYS[] = {{REFUSED("enabled", KEY_BOOL)}, {0}};
-static const key TECHNIQUE_KEYS[] = {{OPEN_SECTION("shared_parameters", SWITCH_KEYS)}, {0}};
+static const key TECHNIQUE_KEYS[] = {{REFUSED_SECTION("shared_parameters", SWITCH_KEYS)}, {0}};
 
 static const key COMPRESSION_KEYS[] = {
-    {OPEN_SECTION("weight_quantization", TECHNIQUE_KEYS)},
-    {OPEN_SECTION("activation_quantization", TECHNIQUE_KEYS)},
-    {OPEN_SECTION("sparse_pruning", TECHNIQUE_KEYS)},
-    {OPEN_SECTION("row_pruning", TECHNIQUE_KEYS)},
-    {OPEN_SECTION("head_pruning", TECHNIQUE_KEYS)},
-    {OPEN_SECTION("channel_pruning", TECHNIQUE_KEYS)},
-    {OPEN_SECTION("layer_reduction", SWITCH_KEYS)},
+    {REFUSED_SECTION("weight_quantization", TECHNIQUE_KEYS)},
+    {REFUSED_SECTION("activation_quantization", TECHNIQUE_KEYS)},
+    {REFUSED_SECTION("sparse_pruning", TECHNIQUE_KEYS)},
+    {REFUSED_SECTION("row_pruning", TECHNIQUE_KEYS)},
+    {REFUSED_SECTION("head_pruning", TECHNIQUE_KEYS)},
+    {REFUSED_SECTION("channel_pruning", TECHNIQUE_KEYS)},
+    {REFUSED_SECTION("layer_reduction", SWITCH_KEYS)},
     {0},
 };
 
@@ -86,7 +87,7 @@ static const key TP_KEYS[] = {{NUMBER("tp_size", 1, RANGE_COUNT), .tier = TIER_R
 static const key TENSOR_PARALLEL_KEYS[] = {
     {NUMBER("autotp_size", 1, RANGE_COUNT), .tier = TIER_REFUSED},
     {NUMBER("tp_size", 1, RANGE_COUNT), .tier = TIER_REFUSED},
-    {OPEN_SECTION("tp", TP_KEYS), .alias = "tensor_parallel"},
+    {REFUSED_SECTION("tp", TP_KEYS), .alias = "tensor_parallel"},
     {0},
 };
 
@@ -250,17 +251,17 @@ const key ROOT_KEYS[] = {
     {HINT_SECTION("nebula", NOTED_KEYS), .is_open = true},
     {.name = "datastates_ckpt", .tier = TIER_NOTED},
 
-    {OPEN_SECTION("amp", SWITCH_KEYS)},
-    {OPEN_SECTION("torch_autocast", SWITCH_KEYS)},
-    {OPEN_SECTION("progressive_layer_drop", SWITCH_KEYS)},
-    {OPEN_SECTION("curriculum_learning", SWITCH_KEYS)},
-    {OPEN_SECTION("data_efficiency", SWITCH_KEYS)},
-    {OPEN_SECTION("elasticity", SWITCH_KEYS)},
-    {OPEN_SECTION("autotuning", SWITCH_KEYS)},
-    {OPEN_SECTION("hybrid_engine", SWITCH_KEYS)},
-    {OPEN_SECTION("expert_parallel", SWITCH_KEYS)},
-    {SECTION("compression_training", COMPRESSION_KEYS)},
-    {OPEN_SECTION("tensor_parallel", TENSOR_PARALLEL_KEYS)},
+    {REFUSED_SECTION("amp", SWITCH_KEYS)},
+    {REFUSED_SECTION("torch_autocast", SWITCH_KEYS)},
+    {REFUSED_SECTION("progressive_layer_drop", SWITCH_KEYS)},
+    {REFUSED_SECTION("curriculum_learning", SWITCH_KEYS)},
+    {REFUSED_SECTION("data_efficiency", SWITCH_KEYS)},
+    {REFUSED_SECTION("elasticity", SWITCH_KEYS)},
+    {REFUSED_SECTION("autotuning", SWITCH_KEYS)},
+    {REFUSED_SECTION("hybrid_engine", SWITCH_KEYS)},
+    {REFUSED_SECTION("expert_parallel", SWITCH_KEYS)},
+    {SECTION("compression_training", COMPRESSION_KEYS), .tier = TIER_REFUSED},
+    {REFUSED_SECTION("tensor_parallel", TENSOR_PARALLEL_KEYS)},
     {NUMBER("sequence_parallel_size", 1, RANGE_COUNT), .tier = TIER_REFUSED},
     {CHOICE("gradient_allreduce_op", 0, REDUCTIONS), .tier = TIER_REFUSED},
     {REFUSED("managed_gradient_accumulation", KEY_BOOL), .fallback = true},

@@ -8,13 +8,14 @@
 
 /* Clients derive sizes from the model's width, so they need not be whole. */
 static const key_range RANGE_SIZE = {0, INFINITY, false, "a number, 0 or more"};
-static const key_range RANGE_STAGE = {0, 3, true, "0, 1, 2 or 3"};
+/* Stage 3 and NVMe pass the check, for read_zero() to refuse by name. No message offers them. */
+static const key_range RANGE_STAGE = {0, 3, true, "0, 1 or 2"};
 
 static const key_choice DEVICES[] = {
     {"none", DEVICE_NONE}, {"cpu", DEVICE_CPU}, {"nvme", DEVICE_NVME}, {0}};
 
 static const key OFFLOAD_OPTIMIZER_KEYS[] = {
-    {CHOICE("device", DEVICE_NONE, DEVICES)},
+    {CHOICE("device", DEVICE_NONE, DEVICES), .advice = "use \"cpu\" or \"none\""},
     {HINT("nvme_path", KEY_ANY)},
     {HINT("pin_memory", KEY_BOOL)},
     {SIZE("buffer_count")},

@@ -41,16 +41,48 @@ static void add_wanted(const key *row, text *out)
         text_add(out, row->kind == KEY_STRING ? "a name in quotes" : "quotes");
 }
 
-static int fail_wanted(const section *s, const key *row)
+static void add_default(const key *row, text *out)
 {
-    text wanted = {0};
-    add_wanted(row, &wanted);
-    if (section_find(s, row->name))
-        section_error(s, row->name, "; use %s", text_view(&wanted));
+    number_text first = number_show(row->fallback);
+    number_text second = number_show(row->second_fallback);
+    if (isnan(row->fallback))
+        text_add(out, row->derived_as ? row->derived_as : "torch's default");
+    else if (row->kind == KEY_PAIR)
+        text_format(out, "[%s, %s]", first.digits, second.digits);
+    else if (row->kind == KEY_BOOL)
+        text_add(out, row->fallback != 0 ? "true" : "false");
+    else if (row->kind == KEY_CHOICE)
+        text_format(out, "\"%s\"", row->choices->word);
     else
-        source_error(s->source, s->at, "%s%s is missing, and has no default; use %s", s->prefix,
-                     row->name, text_view(&wanted));
-    text_clear(&wanted);
+        text_add(out, first.digits);
+}
+
+/* What would work. Of a feature that is not built, that is only its absence. */
+static void add_advice(const key *row, text *out)
+{
+    if (row->advice) {
+        text_add(out, row->advice);
+    } else if (row->tier != TIER_REFUSED) {
+        text_add(out, "use ");
+        add_wanted(row, out);
+    } else if (row->kind == KEY_ANY || row->kind == KEY_SECTION) {
+        text_add(out, "remove it");
+    } else {
+        text_add(out, "remove it or use ");
+        add_default(row, out);
+    }
+}
+
+static int fail_advising(const section *s, const key *row, const char *cause)
+{
+    text advice = {0};
+    add_advice(row, &advice);
+    if (section_find(s, row->name))
+        section_error(s, row->name, "%s; %s", cause, text_view(&advice));
+    else
+        source_error(s->source, s->at, "%s%s is missing, and has no default; %s", s->prefix,
+                     row->name, text_view(&advice));
+    text_clear(&advice);
     return -1;
 }
 
@@ -102,34 +134,9 @@ static bool is_on(const key *row, const hjson_value *value)
     return row->kind == KEY_NUMBER ? number > row->fallback : number != row->fallback;
 }
 
-static void add_default(const key *row, text *out)
-{
-    number_text first = number_show(row->fallback);
-    number_text second = number_show(row->second_fallback);
-    if (isnan(row->fallback))
-        text_add(out, row->derived_as ? row->derived_as : "torch's default");
-    else if (row->kind == KEY_PAIR)
-        text_format(out, "[%s, %s]", first.digits, second.digits);
-    else if (row->kind == KEY_BOOL)
-        text_add(out, row->fallback != 0 ? "true" : "false");
-    else if (row->kind == KEY_CHOICE)
-        text_format(out, "\"%s\"", row->choices->word);
-    else
-        text_add(out, first.digits);
-}
-
 static int refuse(const section *s, const key *row)
 {
-    text advice = {0};
-    text_add(&advice, row->advice ? row->advice : "remove it");
-    if (!row->advice && row->kind != KEY_ANY) {
-        text_add(&advice, " or use ");
-        add_default(row, &advice);
-    }
-    section_error(s, row->name, ", which muster does not support and cannot ignore; %s",
-                  text_view(&advice));
-    text_clear(&advice);
-    return -1;
+    return fail_advising(s, row, ", which muster does not support and cannot ignore");
 }
 
 /* Null asks for the default too, where its writer may have meant "none". */
@@ -157,8 +164,10 @@ static int check_member(const section *s, const key *row, const hjson_value *val
         warn_of_default(s, row, value);
         return 0;
     }
+    if (row->kind == KEY_SECTION && row->tier == TIER_REFUSED && value_is_true(value))
+        return refuse(s, row);
     if (!fits(row, value))
-        return fail_wanted(s, row);
+        return fail_advising(s, row, "");
     if (row->kind == KEY_PAIR || row->kind == KEY_PER_GROUP)
         return check_items(s, row, value);
     if (row->kind == KEY_SECTION) {
@@ -180,10 +189,9 @@ int section_check(const section *s)
     }
     for (const key *row = s->keys; row->name; row++) {
         if (row->is_required && value_is_auto(section_find(s, row->name)))
-            return FAIL_KEY(s, row->name, ", and nothing has filled it in; use %s",
-                            row->range->wanted);
+            return fail_advising(s, row, ", and nothing has filled it in");
         if (row->is_required && !section_given(s, row->name))
-            return fail_wanted(s, row);
+            return fail_advising(s, row, "");
     }
     return 0;
 }

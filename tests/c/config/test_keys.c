@@ -77,13 +77,24 @@ TEST(a_wrong_value_is_shown_with_what_would_work)
     expect_refused("fp16: true", "fp16 is true; use an object, such as {\"enabled\": ...}");
     expect_refused("fp16: {enabled: 2}", "fp16.enabled is 2; use true or false");
     expect_refused("communication_data_type: int8", "use \"fp32\", \"bf16\" or \"fp16\"");
-    expect_refused("zero_optimization: {stage: 1.5}", "is 1.5; use 0, 1, 2 or 3");
+    expect_refused("zero_optimization: {stage: 1.5}", "is 1.5; use 0, 1 or 2");
+}
+
+TEST(no_message_offers_what_is_then_refused)
+{
+    expect_refused("zero_optimization: {offload_optimizer: {device: 'gpu'}}",
+                   "is \"gpu\"; use \"cpu\" or \"none\"");
+    expect_refused("gradient_allreduce_op: avg", "is \"avg\"; remove it or use \"mean\"");
+    expect_refused("sequence_parallel_size: -1", "is -1; remove it or use 1");
+    expect_refused("amp: {enabled: 2}", "is 2; remove it or use false");
+    expect_refused("amp: true", "amp is true, which muster does not support");
+    expect_refused("amp: O2", "amp is \"O2\"; remove it");
 }
 
 TEST(a_value_that_ran_to_the_end_of_its_line_is_explained)
 {
     expect_refused("zero_optimization: {\nstage: two,\n}",
-                   "is \"two,\"; use 0, 1, 2 or 3 (a value without quotes runs to the end");
+                   "is \"two,\"; use 0, 1 or 2 (a value without quotes runs to the end");
     expect_refused("optimizer: {\ntype: Adam, # c\n}", "without quotes");
     expect_refused("log_level: info, \"gradient_clipping\": 0", "without quotes");
     expect_refused("scheduler: {type: 'CyclicLR', params: {\nmode: exp_range,\n}}",
@@ -163,6 +174,7 @@ int main(void)
         cmocka_unit_test(other_keys_get_a_warning_and_comments_none),
         cmocka_unit_test(what_is_not_built_is_refused_only_when_on),
         cmocka_unit_test(a_wrong_value_is_shown_with_what_would_work),
+        cmocka_unit_test(no_message_offers_what_is_then_refused),
         cmocka_unit_test(a_value_that_ran_to_the_end_of_its_line_is_explained),
         cmocka_unit_test(a_slip_in_any_key_is_caught),
         cmocka_unit_test(the_manual_names_every_key),
