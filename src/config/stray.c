@@ -14,18 +14,29 @@ static const struct {
 } SYNONYMS[] = {
     {"learning_rate", "lr"},
     {"epsilon", "eps"},
+    {"adam_epsilon", "eps"},
+    {"adam_eps", "eps"},
+    {"adam_beta1", "betas"},
+    {"adam_beta2", "betas"},
+    {"weight_decay_rate", "weight_decay"},
     {"wd", "weight_decay"},
     {"max_grad_norm", "gradient_clipping"},
+    {"max_norm", "gradient_clipping"},
     {"clip_grad", "gradient_clipping"},
+    {"clip_grad_norm", "gradient_clipping"},
     {"grad_clip", "gradient_clipping"},
     {"gradient_clip", "gradient_clipping"},
     {"gradient_clip_val", "gradient_clipping"},
     {"micro_batch_size", "train_micro_batch_size_per_gpu"},
     {"train_micro_batch_size", "train_micro_batch_size_per_gpu"},
     {"gradient_accumulation", "gradient_accumulation_steps"},
+    {"accumulation_steps", "gradient_accumulation_steps"},
     {"grad_accum_steps", "gradient_accumulation_steps"},
     {"num_warmup_steps", "warmup_num_steps"},
+    {"warmup_ratio", "warmup_num_steps"},
+    {"min_lr", "cos_min_ratio"},
     {"num_training_steps", "total_num_steps"},
+    {"float16", "fp16"},
     {"zero", "zero_optimization"},
     {"zero_stage", "stage"},
     {"offload", "offload_optimizer"},
@@ -56,6 +67,8 @@ static void search_table(const key *keys, const char *place, home *best)
         bool is_same = strcmp(best->name, row->name) == 0 ||
                        (row->alias && strcmp(best->name, row->alias) == 0);
         int n_slips = is_same ? -1 : suggest_count_slips(best->name, row->name);
+        if (!is_same && !matters(row))
+            continue;
         bool wins_tie = best->row && matters(row) && !matters(best->row);
         if (n_slips < best->n_slips || (n_slips == best->n_slips && wins_tie)) {
             best->row = row;
@@ -101,11 +114,28 @@ static home find_home(const char *name)
     return best;
 }
 
-static const char *find_synonym(const key *keys, const char *name)
+/* Our word for the name, which is mostly the name itself. */
+static const char *translate(const char *name)
 {
     for (size_t i = 0; i < ARRAY_LENGTH(SYNONYMS); i++) {
-        if (key_word_matches(name, SYNONYMS[i].theirs) && key_find(keys, SYNONYMS[i].ours))
+        if (key_word_matches(name, SYNONYMS[i].theirs))
             return SYNONYMS[i].ours;
+    }
+    return name;
+}
+
+/* The key that the name is the first or the last words of, as max_lr is of warmup_max_lr. */
+static const char *find_longer(const key *keys, const char *name)
+{
+    size_t n_bytes = strlen(name);
+    for (const key *row = keys; row->name; row++) {
+        size_t n_whole = strlen(row->name);
+        if (row->tier != TIER_HONOURED || n_whole <= n_bytes)
+            continue;
+        const char *end = row->name + n_whole - n_bytes;
+        if ((strncmp(row->name, name, n_bytes) == 0 && row->name[n_bytes] == '_') ||
+            (strcmp(end, name) == 0 && end[-1] == '_'))
+            return row->name;
     }
     return NULL;
 }
@@ -131,28 +161,52 @@ typedef enum {
     VERDICT_ERROR
 } verdict;
 
+/* Scripts keep settings of their own at the top level, so a loose likeness means little there. */
+static bool is_strict(const section *s)
+{
+    return *s->prefix && !s->is_open;
+}
+
+static verdict propose(const char *name, const char *meant, text *out)
+{
+    text_format(out, " is not a key; did you mean %s?", meant);
+    value_explain_characters(name, out);
+    return VERDICT_ERROR;
+}
+
+static verdict send_home(const home *elsewhere, text *out)
+{
+    if (elsewhere->row->tier == TIER_REFUSED)
+        text_add(out, " does not belong here, and muster does not support it; remove it");
+    else if (matters(elsewhere->row))
+        text_format(out, " does not belong here; it goes %s", elsewhere->place);
+    else
+        text_format(out, " is ignored here; it goes %s", elsewhere->place);
+    return matters(elsewhere->row) ? VERDICT_ERROR : VERDICT_WARNING;
+}
+
 /* Appends what follows the key's path in the message. */
 static verdict judge(const section *s, const char *name, text *out)
 {
-    const char *meant = find_synonym(s->keys, name);
-    home elsewhere = s->is_open ? (home){0} : find_home(name);
-    bool is_real = elsewhere.row && elsewhere.n_slips < 0;
-    if (!meant && is_real && matters(elsewhere.row)) {
-        text_format(out, " does not belong here; it goes %s", elsewhere.place);
+    const char *ours = translate(name);
+    if (key_find(s->keys, ours))
+        return propose(name, ours, out);
+    home elsewhere = s->is_open ? (home){0} : find_home(ours);
+    if (elsewhere.row && elsewhere.n_slips < 0 && ours == name)
+        return send_home(&elsewhere, out);
+
+    const char *meant = find_near(s->keys, name);
+    if (!meant && is_strict(s))
+        meant = find_longer(s->keys, name);
+    if (meant)
+        return propose(name, meant, out);
+    if (elsewhere.row && is_strict(s)) {
+        text_format(out, " is not a key; did you mean %s, %s?", elsewhere.row->name,
+                    elsewhere.place);
         return VERDICT_ERROR;
     }
-    if (!meant && !is_real)
-        meant = find_near(s->keys, name);
-    if (meant) {
-        text_format(out, " is not a key; did you mean %s?", meant);
-        value_explain_characters(name, out);
-        return VERDICT_ERROR;
-    }
-    if (is_real)
-        text_format(out, " is ignored here; it goes %s", elsewhere.place);
-    else
-        text_add(out, " is not a key that muster or DeepSpeed knows, and is ignored");
-    if (elsewhere.row && !is_real)
+    text_add(out, " is not a key that muster knows, and is ignored");
+    if (elsewhere.row)
         text_format(out, "; there is %s, %s", elsewhere.row->name, elsewhere.place);
     return s->is_open ? VERDICT_SILENT : VERDICT_WARNING;
 }

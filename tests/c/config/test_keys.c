@@ -24,6 +24,24 @@ TEST(a_misspelt_key_gets_the_nearest_at_every_level)
     expect_refused("b\xc6\x92loat16: {}", "U+0192");
 }
 
+TEST(a_loose_likeness_is_an_error_below_the_top_level)
+{
+    expect_refused("scheduler: {type: 'WarmupLR', params: {max_lr: 1}}", "mean warmup_max_lr?");
+    expect_refused("scheduler: {type: 'WarmupLR', params: {min_lr: 1}}", "mean warmup_min_lr?");
+    expect_refused("scheduler: {type: 'WarmupCosineLR', params: {min_lr: 1}}", "cos_min_ratio?");
+    expect_refused("optimizer: {type: 'Adam', params: {decay: 1}}", "mean weight_decay?");
+    expect_refused("optimizer: {type: 'Adam', params: {adam_beta2: 0.9}}", "mean betas?");
+    expect_refused("fp16: {initial_scale: 8}", "mean initial_scale_power?");
+    expect_refused("zero_optimization: {gradient_cliping: 1}",
+                   "did you mean gradient_clipping, at the top level?");
+    expect_refused("zero_optimization: {max_grad_norm: 1}", "gradient_clipping, at the top level?");
+    expect_refused("float16: {}", "mean fp16?");
+    expect_warning("batch_size: 1", "is ignored\n");
+    expect_warning("moe: {}", "is ignored\n");
+    expect_warning("zero_stage: 2", "there is stage, in zero_optimization\n");
+    expect_warning("optimizer: {type: 'Adam', params: {'': 1, cuda_aware: 1}}", "is ignored\n");
+}
+
 TEST(a_misplaced_key_is_sent_home)
 {
     expect_refused("stage: 2", "stage does not belong here; it goes in zero_optimization");
@@ -36,9 +54,8 @@ TEST(a_misplaced_key_is_sent_home)
 
 TEST(other_keys_get_a_warning_and_comments_none)
 {
-    expect_warning(
-        "seed: 1",
-        "config (text):2:1: seed is not a key that muster or DeepSpeed knows, and is ignored\n");
+    expect_warning("seed: 1",
+                   "config (text):2:1: seed is not a key that muster knows, and is ignored\n");
     expect_warning("device: 'cuda'", "device is not a key");
     expect_warning("\"\\u001b[2J\": 1", "\\x1b[2J is not a key");
     expect_warning("_comment: x, \"gradient_clipping\": 0", "takes in the keys");
@@ -87,6 +104,7 @@ TEST(no_message_offers_what_is_then_refused)
     expect_refused("gradient_allreduce_op: avg", "is \"avg\"; remove it or use \"mean\"");
     expect_refused("sequence_parallel_size: -1", "is -1; remove it or use 1");
     expect_refused("amp: {enabled: 2}", "is 2; remove it or use false");
+    expect_refused("zero_quantized_weights: true", "muster does not support it; remove it");
     expect_refused("amp: true", "amp is true, which muster does not support");
     expect_refused("amp: O2", "amp is \"O2\"; remove it");
 }
@@ -170,6 +188,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_misspelt_key_gets_the_nearest_at_every_level),
+        cmocka_unit_test(a_loose_likeness_is_an_error_below_the_top_level),
         cmocka_unit_test(a_misplaced_key_is_sent_home),
         cmocka_unit_test(other_keys_get_a_warning_and_comments_none),
         cmocka_unit_test(what_is_not_built_is_refused_only_when_on),
