@@ -7,9 +7,14 @@
 
 #include "base/error.h"
 #include "config/read.h"
+#include "config/value.h"
 
 static int read_loop(const section *root, muster_config *config)
 {
+    /* Its writer more likely means "none" than the default, which clips. */
+    const hjson_value *clipping = section_find(root, "gradient_clipping");
+    if (clipping && value_unquote(clipping).kind == HJSON_NULL)
+        return FAIL_KEY(root, "gradient_clipping", "; use a number above 0, or 0 for no clipping");
     section own = section_enter(root, "muster");
     double max_norm = section_number(root, "gradient_clipping");
     double period = section_number(root, "steps_per_print");

@@ -31,8 +31,7 @@ static int read_loss_scale(const section *fp16, loss_scale_settings *out)
     return 0;
 }
 
-/* Clients add "bf16" to configurations that have the older "bfloat16". DeepSpeed reads the newer.
- */
+/* Clients add "bf16" beside the older "bfloat16". DeepSpeed reads the newer. */
 static section enter_bf16(const section *root)
 {
     section newer = section_enter(root, "bf16");
@@ -43,6 +42,15 @@ static section enter_bf16(const section *root)
         section_flag(&older, "enabled") != section_flag(&newer, "enabled"))
         section_warn(&older, "enabled", ", but the section bf16 says otherwise and overrides it");
     return newer;
+}
+
+/* GPT-NeoX's fork of DeepSpeed once chose bf16 by this key. DeepSpeed itself never did. */
+static void warn_of_other_type(const section *fp16)
+{
+    const hjson_value *type = section_given(fp16, "type");
+    if (type && type->kind == HJSON_STRING &&
+        (key_word_matches(type->string, "bfloat16") || key_word_matches(type->string, "bf16")))
+        section_warn(fp16, "type", ", but the model is trained in fp16; enable bf16 instead");
 }
 
 static bool read_type(const section *s, const char *name, muster_type *out)
@@ -65,6 +73,7 @@ int read_precision(const section *root, muster_config *config)
             return FAIL_KEY(&bf16, "enabled", ", and so is fp16.enabled; enable one of them");
         config->precision = MUSTER_FP16;
         config->casts_inputs = section_flag(&fp16, "auto_cast");
+        warn_of_other_type(&fp16);
         if (read_loss_scale(&fp16, &config->loss_scale))
             return -1;
     }

@@ -26,6 +26,17 @@ static int read_per_group(const section *params, const char *name, schedule_valu
     return 0;
 }
 
+/* The formulas allow a minimum above its maximum, but it is more often a slip. */
+static int read_bounds(const section *params, const char *low_name, const char *high_name,
+                       schedule_values *low, schedule_values *high)
+{
+    if (read_per_group(params, low_name, low) || read_per_group(params, high_name, high))
+        return -1;
+    if (!low->listed && !high->listed && low->common > high->common)
+        section_warn(params, low_name, ", which is above %s (%g)", high_name, high->common);
+    return 0;
+}
+
 static int read_warmup(const section *params, schedule_settings *out)
 {
     double n_warmup_steps = section_number(params, "warmup_num_steps");
@@ -43,9 +54,7 @@ static int read_warmup(const section *params, schedule_settings *out)
         out->last_ratio = section_number(params, "cos_min_ratio");
         return 0;
     }
-    if (read_per_group(params, "warmup_min_lr", &out->min_lr))
-        return -1;
-    return read_per_group(params, "warmup_max_lr", &out->max_lr);
+    return read_bounds(params, "warmup_min_lr", "warmup_max_lr", &out->min_lr, &out->max_lr);
 }
 
 static double second_or_first(const section *params, const char *second, const char *first)
@@ -65,14 +74,11 @@ static int read_cycle(const section *params, schedule_settings *out)
     out->lr_slope = section_number(params, "decay_lr_rate");
     out->beta_slope = section_number(params, "decay_mom_rate");
     out->cycles_beta = section_flag(params, "cycle_momentum");
-    if (read_per_group(params, "cycle_min_lr", &out->min_lr) ||
-        read_per_group(params, "cycle_max_lr", &out->max_lr))
+    if (read_bounds(params, "cycle_min_lr", "cycle_max_lr", &out->min_lr, &out->max_lr))
         return -1;
     if (!out->cycles_beta)
         return 0;
-    if (read_per_group(params, "cycle_min_mom", &out->min_beta))
-        return -1;
-    return read_per_group(params, "cycle_max_mom", &out->max_beta);
+    return read_bounds(params, "cycle_min_mom", "cycle_max_mom", &out->min_beta, &out->max_beta);
 }
 
 static int read_range_test(const section *params, schedule_settings *out)

@@ -93,7 +93,9 @@ TEST(a_leftover_auto_means_the_default)
     expect_alike(QUIET, "", true);
     expect_warning("gradient_clipping: auto",
                    "is \"auto\", and nothing has filled it in; using 1\n");
-    expect_warning("gradient_clipping: null", "is null; using 1\n");
+    expect_warning("optimizer: {type: 'Adam', params: {eps: null}}", "is null; using 1e-08\n");
+    expect_refused("gradient_clipping: null", "is null; use a number above 0, or 0 for no");
+    expect_refused("gradient_clipping: 'none'", "or 0 for no clipping");
     expect_warning("optimizer: {type: 'Adam', params: {betas: 'auto'}}", "using [0.9, 0.999]\n");
     expect_warning("scheduler: {type: 'WarmupLR', params: {warmup_max_lr: 'auto'}}",
                    "using the optimizer's rate\n");
@@ -105,6 +107,12 @@ TEST(a_leftover_auto_means_the_default)
 
 TEST(keys_that_disagree_are_named)
 {
+    expect_warning("fp16: {enabled: true, type: 'bfloat16'}", "but the model is trained in fp16");
+    expect_silence("fp16: {enabled: true, type: 'fp16'}");
+    expect_warning("scheduler: {type: 'WarmupLR', params: {warmup_min_lr: 2, warmup_max_lr: 1}}",
+                   "warmup_min_lr is 2, which is above warmup_max_lr (1)");
+    expect_warning("scheduler: {type: 'OneCycle', params: {cycle_min_lr: 2, cycle_max_lr: 1}}",
+                   "cycle_min_lr is 2, which is above cycle_max_lr (1)");
     expect_refused("fp16: {enabled: true}\nbfloat16: {enabled: true}",
                    ":3:21: bfloat16.enabled is true, and so is fp16.enabled");
     expect_refused("data_types: {param_dtype: 'bf16'}", "make it fp32");
