@@ -46,10 +46,11 @@ typedef struct {
     int stop_signal;
 } supervisor;
 
+/* Time stands still while the job is suspended: resuming adds the whole pause to the deadline. */
 static void enter(supervisor *s, job_state state, int timeout_ms)
 {
     s->state = state;
-    s->deadline_ms = clock_now_ms() + timeout_ms;
+    s->deadline_ms = (s->suspend_ms ? s->suspend_ms : clock_now_ms()) + timeout_ms;
 }
 
 /* What a terminal would send goes to the rank's whole group, as it would without muster. The rest

@@ -11,8 +11,7 @@
 #include "launch/clock.h"
 
 enum {
-    /* Helpers such as tee and Python's resource tracker finish by themselves once a rank is gone.
-     */
+    /* Helpers such as tee and Python's resource tracker finish once their rank is gone. */
     LINGER_MS = 250,
     /* A process that is stuck in a driver or a file system may never die. */
     GIVE_UP_MS = 30000,

@@ -71,7 +71,7 @@ def test_the_first_failure_ends_the_others_and_is_named(tmp_path, fault, status,
     wait_for("go" if RANK == 1 else "never")
     {fault}
     """
-    with start(tmp_path, body, n=3) as job:
+    with start(tmp_path, body, "--shutdown-timeout=60", n=3) as job:
         pids = job.output.pids(3)[1::2]
         (tmp_path / "go").touch()
         returned, _, errors = job.finish()
@@ -254,7 +254,7 @@ class Terminal(Reader):
 
 
 @contextmanager
-def run_at_a_terminal(folder, body):
+def run_at_a_terminal(folder, body, flags=""):
     """Types the command into an interactive shell, which has job control."""
     master, slave = os.openpty()
     modes = termios.tcgetattr(slave)
@@ -280,7 +280,7 @@ def run_at_a_terminal(folder, body):
     try:
         terminal = Terminal(master)
         terminal.until("prompt>")
-        terminal.type(f'"$MUSTER" run -n 2 {write_script(folder, body)}\n')
+        terminal.type(f'"$MUSTER" run -n 2 {flags} {write_script(folder, body)}\n')
         yield terminal
     finally:
         os.close(master)
@@ -305,6 +305,22 @@ def test_ctrl_z_suspends_the_ranks_and_fg_resumes_them(tmp_path):
         (tmp_path / "release").touch()
         terminal.type("fg; echo status $?\n")
         terminal.until("status 0")
+
+
+def test_time_spent_suspended_does_not_lengthen_the_shutdown(tmp_path):
+    body = """
+    signal.signal(signal.SIGTERM, lambda *_: (time.sleep(3), touch("outstayed")))
+    say(os.getpid()); stay()
+    """
+    with run_at_a_terminal(tmp_path, body, "--shutdown-timeout=1") as terminal:
+        pids = terminal.pids(2)
+        terminal.type("\x1a")
+        terminal.until("prompt>")
+        eventually(lambda: all(state(pid) == "T" for pid in pids))
+        time.sleep(3)
+        terminal.type("kill %1\n")
+        eventually(lambda: all(state(pid) == "Z" for pid in pids))
+    assert not (tmp_path / "outstayed").exists()
 
 
 def test_closing_the_terminal_ends_the_job(tmp_path):
