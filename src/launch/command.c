@@ -89,6 +89,10 @@ static int check_script(const char *script, muster_error *err)
         return FAIL(err, "cannot read the script '%s': %s%s", script, strerror(cause),
                     is_command ? "; to run the program of that name, add --no-python" : "");
     }
+    /* One rank would read it all, and the others would succeed at an empty script. */
+    if (S_ISFIFO(file.st_mode))
+        return FAIL(err, "the script '%s' is a pipe, which ranks cannot share; name a file",
+                    script);
     if (S_ISDIR(file.st_mode) &&
         !(join(script, strlen(script), "__main__.py", path) && access(path, R_OK) == 0))
         return FAIL(err, "the script '%s' is a folder with no __main__.py; name a file", script);

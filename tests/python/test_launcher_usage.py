@@ -57,6 +57,7 @@ def test_help_and_version():
         ("run --rdzv_backend=c10d job.py", "torchrun's --rdzv_backend is not supported"),
         ("run -n 4 missing.py", "cannot read the script 'missing.py': No such file"),
         ("run -n 4 .", "a folder with no __main__.py"),
+        ("run -n 4 pipe.py", "'pipe.py' is a pipe"),
         ("run -n 4 env", "add --no-python"),
         ("run -n 4 --no-python missing-program", "'missing-program' is not on PATH"),
         ("run -n 4 --no-python ./job.py", "Permission denied"),
@@ -65,6 +66,7 @@ def test_help_and_version():
 )
 def test_wrong_usage_gets_one_message(tmp_path, words, message):
     write_script(tmp_path, "say('ran')")
+    os.mkfifo(tmp_path / "pipe.py")
     no_gpus = environment(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
     result = muster(*words.split(), cwd=tmp_path, env=no_gpus)
     assert (result.returncode, result.stdout) == (2, "")
