@@ -116,7 +116,9 @@ def main() -> None:
     step = prepare(args.name, build_model().to(args.device), args.stage, args.offload)
 
     generator = torch.Generator().manual_seed(dist.get_rank())
-    tokens = torch.randint(16384, (1, 64), generator=generator).to(args.device)
+    # On a GPU, so few tokens would time little but the launching of kernels.
+    shape = (32, 128) if on_gpu else (1, 64)
+    tokens = torch.randint(16384, shape, generator=generator).to(args.device)
     times_ms = []
     for _ in range(N_WARM_UP + args.steps):
         start = time.perf_counter()

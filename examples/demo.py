@@ -110,6 +110,7 @@ def main() -> None:
         written = continue_text(engine, tokens[:8].to(engine.device), 300)
         characters = list(alphabet)
         print("\nA sample:\n" + "".join(characters[index] for index in written.tolist()))
+    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -143,6 +143,7 @@ def main() -> None:
             tokenizer.save_pretrained(args.output)
             print(f"Saved the model in {args.output}")
         show_sample(model, tokenizer, " ".join(text[:500].split()[:6]) or text[:6], longest)
+    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

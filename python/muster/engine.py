@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -14,6 +14,8 @@ from muster.native.engine import Boundary, Ledger, Phase
 from muster.native.library import Error
 from muster.progress import Progress
 from muster.zero.executor import Executor
+
+_NO_CHECKPOINTS = ("save_checkpoint", "load_checkpoint", "save_16bit_model")
 
 
 class Engine(torch.nn.Module):
@@ -41,13 +43,24 @@ class Engine(torch.nn.Module):
         self.training = module.training
         self._may_sync = True
         self._has_stepped = False
+        self._awaits_step = False
         self._show_scaling()
 
     def __getattr__(self, name: str) -> Any:
         try:
             return super().__getattr__(name)
         except AttributeError:
-            return getattr(super().__getattr__("module"), name)
+            module = super().__getattr__("module")
+            if name in _NO_CHECKPOINTS and not hasattr(module, name):
+                message = f"muster has no {name}; save engine.module.state_dict() on one rank"
+                raise AttributeError(message) from None
+            return getattr(module, name)
+
+    def __getstate__(self) -> NoReturn:
+        raise Error("an engine cannot be copied or pickled; use engine.module")
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        self.module.compile(*args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self._settings.casts_inputs and self._dtype is torch.float16:
@@ -70,6 +83,7 @@ class Engine(torch.nn.Module):
         with self._progress.timing(Phase.BACKWARD):
             loss32 = loss.float().reshape(())
             with executor.backward(self._may_sync and self._ledger.is_boundary()):
+                self._awaits_step = True
                 weighted = loss32 * self._ledger.weigh_loss(scale_wrt_gas)
                 weighted.backward(retain_graph=retain_graph)
         self._progress.add_loss(loss32 if scale_wrt_gas else loss32 * n_steps)
@@ -80,7 +94,7 @@ class Engine(torch.nn.Module):
         executor = self._require_executor()
         self._has_stepped = False
         if not self._ledger.is_boundary():
-            self._ledger.end_micro_step()
+            self._end_micro_step()
             return
         lr = self.get_lr()[0]
         with self._progress.timing(Phase.UPDATE):
@@ -91,17 +105,30 @@ class Engine(torch.nn.Module):
 
     def _update(self, executor: Executor) -> None:
         sum_of_squares, totals = executor.settle(self._progress.take_losses())
-        self._progress.add_totals(*totals)
-        self._ledger.end_micro_step()
+        self._end_micro_step()
         try:
             self._ledger.judge(sum_of_squares)
         finally:
+            self._progress.add_totals(*totals)
             self._show_scaling()
             if self._ledger.overflowed:
                 executor.skip()
         if not self._ledger.overflowed:
             executor.update(self._ledger.grad_scale)
             self._has_stepped = True
+
+    def _end_micro_step(self) -> None:
+        self._ledger.end_micro_step()
+        self._awaits_step = False
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Between ``backward`` and ``step``, discards this update's gradients so far. At other
+        times it spares them: scripts for DeepSpeed often call it before every micro-batch."""
+        self.module.zero_grad()
+        if self._awaits_step:
+            self._require_executor().discard()
+            self._progress.take_losses()
+            self._awaits_step = False
 
     def _show_scaling(self) -> None:
         """Where DeepSpeed's clients look for it."""

@@ -38,8 +38,12 @@ class Mesh:
 
     def total(self, values: Sequence[Tensor | float]) -> list[float]:
         """The sums over ranks of a few numbers, which may still be on their way on the device."""
-        dtype, place = self.device.tally_dtype, self.device.torch_device
-        tally = torch.stack([torch.as_tensor(v, dtype=dtype, device=place) for v in values])
+        tally = torch.empty(
+            len(values), dtype=self.device.tally_dtype, device=self.device.torch_device
+        )
+        # A fill takes its number along, where a copy from the host would wait for the device.
+        for place, value in zip(tally, values, strict=True):
+            place.fill_(value)
         return self.combine(tally).tolist()
 
     def broadcast(self, tensor: Tensor, source: int = 0) -> None:
@@ -53,7 +57,7 @@ class Mesh:
 
     def _list_all(self, value: int) -> list[int]:
         """Every rank's value."""
-        values = torch.zeros(self.n_ranks, dtype=torch.int64)
+        values = torch.zeros(self.n_ranks, dtype=torch.int64, device="cpu")
         values[self.rank] = value
         return self.combine(values).tolist()
 
@@ -113,7 +117,7 @@ def _choose_device(model: torch.nn.Module, identity: Identity) -> torch.device:
 
 
 def _leave() -> None:
-    # After an exception the peers may be inside a collective, which a shutdown would wait for.
+    # Not after an exception, or the peers would fail of the lost connection before this rank ends.
     if dist.is_initialized() and not hasattr(sys, "last_value"):
         dist.destroy_process_group()
 
@@ -129,7 +133,10 @@ def _start_group(device: torch.device, identity: Identity, default_port: int) ->
     else:
         os.environ.setdefault("MASTER_PORT", str(default_port))
         dist.init_process_group(backend)
-    atexit.register(_leave)
+    # Gloo's threads can abort a Python that exits under them. NCCL is left to the script: on a rank
+    # that leaves early, its shutdown would wait for peers that are inside a collective.
+    if backend == "gloo":
+        atexit.register(_leave)
     if identity.n_unaware_tasks:
         print(
             f"muster: warning: {identity.n_unaware_tasks} tasks were started without RANK and "

@@ -1,9 +1,11 @@
 """The user's model: which parameters are trained, and getting the rest ready on every rank."""
 
+import warnings
 from collections.abc import Iterator
 
 import torch
 from torch.nn import Module, Parameter
+from torch.nn.modules.batchnorm import _NormBase
 from torch.optim import Optimizer
 
 from muster.mesh import Mesh
@@ -26,6 +28,10 @@ class Roster:
         self._all = {n if n.isprintable() else ascii(n): p for p, n in names.items()}
         self.trained = {n: p for n, p in self._all.items() if p.requires_grad and p in self._groups}
         self.others = {n: p for n, p in self._all.items() if n not in self.trained}
+        self._model = model
+        in_model = set(model.parameters())
+        self._members = {n: p for n, p in self.trained.items() if p in in_model}
+        self._has_warned_of_freezing = False
         self._frozen = [(n, p) for n, p in self.others.items() if p in self._groups]
         for name, param in self._all.items():
             _check_is_plain(name, param)
@@ -43,8 +49,13 @@ class Roster:
             lines.append(f"parameter {name!r}\t{list(param.shape)} {dtype}, {role},\n")
         return "".join(lines)
 
-    def find_aliases(self) -> Iterator[str]:
-        """Warnings about parameters that look tied, but are two."""
+    def list_warnings(self) -> Iterator[str]:
+        strays = [name for name, param in self.others.items() if param.requires_grad]
+        if strays and self.trained:
+            yield (
+                f"{len(strays)} parameters, from {strays[0]}, need gradients but are not in the "
+                "optimizer, so muster will neither average their gradients nor update them"
+            )
         owners: dict[int, str] = {}
         for name, param in self.trained.items():
             if param.numel() and (owner := owners.setdefault(param.data_ptr(), name)) != name:
@@ -60,6 +71,23 @@ class Roster:
                 raise Error(
                     f"parameter {name} was frozen at muster.initialize and needs a gradient now; "
                     "initialize again, with a new optimizer"
+                )
+
+    def require_still_present(self) -> None:
+        """Otherwise the engine would go on updating tensors that the model no longer uses."""
+        present = set(self._model.parameters())
+        for name, param in self._members.items():
+            if param not in present:
+                raise Error(
+                    f"parameter {name} has been replaced since muster.initialize, as by "
+                    "load_state_dict(assign=True); copy into it instead, or initialize again"
+                )
+            if not param.requires_grad and not self._has_warned_of_freezing:
+                self._has_warned_of_freezing = True
+                warnings.warn(
+                    f"parameter {name} was frozen after muster.initialize, so weight decay and "
+                    "momentum still move it; to stop that, set its group's lr to 0",
+                    stacklevel=5,
                 )
 
 
@@ -78,6 +106,10 @@ def place(model: Module, roster: Roster, storage: Storage, mesh: Mesh) -> None:
     for param in (*roster.trained.values(), *roster.others.values()):
         if storage.casts_model and param.dtype in (*TYPES, torch.float64):
             param.data = param.data.to(device, storage.weight_dtype)
+    for module in model.modules() if storage.casts_model else ():
+        # torch refuses running statistics of another type than their weights.
+        if isinstance(module, _NormBase):
+            module.to(storage.weight_dtype)
     model.to(device)
     # The trained ones are shared later, a slab at a time.
     for param in roster.others.values():

@@ -1,6 +1,7 @@
 """Timing the phases of a step, and writing what C makes of them. Only rank 0 writes."""
 
 import contextlib
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -66,9 +67,11 @@ class Progress:
         return mine
 
     def add_totals(self, loss_sum: float, n_losses: float) -> None:
-        """The device has just caught up, so reading its marks costs no wait."""
-        self._window.loss_sum += loss_sum
-        self._window.n_losses += n_losses
+        """After the verdict. The device has just caught up, so reading its marks costs no wait."""
+        # A skipped update is reported on its own, and need not spoil the mean of the others.
+        if math.isfinite(loss_sum) or not self._ledger.overflowed:
+            self._window.loss_sum += loss_sum
+            self._window.n_losses += n_losses
         self._collect_marks()
 
     def report(self, lr: float) -> None:

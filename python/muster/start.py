@@ -43,6 +43,8 @@ def initialize(
     any rank is raised on all. docs/engine.md describes the arguments, which are DeepSpeed's."""
     if not isinstance(model, torch.nn.Module) or isinstance(model, Engine):
         raise Error(f"initialize needs model=, a torch.nn.Module, not {type(model).__name__}")
+    if isinstance(model, torch.nn.parallel.DistributedDataParallel):
+        raise Error("the model is wrapped in DistributedDataParallel; give its .module instead")
     if mpu is not None or mesh_param is not None:
         raise Error("mpu and mesh_param are for model parallelism, which muster does not have")
     mesh = meshes.join(model, dist_init_required is not False, distributed_port)
@@ -62,7 +64,7 @@ def initialize(
     with mesh.together():
         storage = _plan(roster, optimizer, checked, mesh)
     if mesh.rank == 0:
-        for warning in (*settings.warnings.splitlines(), *roster.find_aliases()):
+        for warning in (*settings.warnings.splitlines(), *roster.list_warnings()):
             print(f"muster: warning: {warning}", file=sys.stderr)
 
     place(model, roster, storage, mesh)
@@ -100,7 +102,7 @@ def _describe_job(
 ) -> Opening:
     opening = Opening(encode(mesh.device.torch_device.type), encode(mesh.backend))
     opening.n_trained_elems = sum(param.numel() for param in roster.trained.values())
-    opening.n_frozen_elems = sum(param.numel() for param in roster.others.values())
+    opening.n_untrained_elems = sum(param.numel() for param in roster.others.values())
     if executor:
         opening.optimizer = encode(type(optimizer).__name__)
         opening.updater = encode(executor.updater.description)

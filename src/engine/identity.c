@@ -67,14 +67,20 @@ int muster_identity_read(rank_identity *out, muster_error *err)
     return 0;
 }
 
+/* Then each rank's one GPU may be a different one, as under Slurm's --gpus-per-task. */
+static bool gpus_are_filtered(void)
+{
+    return getenv("CUDA_VISIBLE_DEVICES") || getenv("HIP_VISIBLE_DEVICES") ||
+           getenv("ROCR_VISIBLE_DEVICES");
+}
+
 int64_t muster_identity_choose_gpu(const rank_identity *identity, int64_t n_visible, bool may_share,
                                    muster_error *err)
 {
-    /* A rank that sees one GPU may have been given its own, as by Slurm's --gpus-per-task. */
-    if (identity->local_rank < n_visible || n_visible == 1 || may_share)
+    if (identity->local_rank < n_visible || may_share || (n_visible == 1 && gpus_are_filtered()))
         return identity->local_rank % n_visible;
     return FAIL(err,
                 "rank %" PRId64 " is number %" PRId64 " on its node, which shows it only %" PRId64
-                " GPUs; start at most one rank per GPU",
-                identity->rank, identity->local_rank + 1, n_visible);
+                " GPU%s; start at most one rank per GPU",
+                identity->rank, identity->local_rank + 1, n_visible, n_visible == 1 ? "" : "s");
 }

@@ -63,10 +63,10 @@ static void add_model_line(text *t, const muster_config *config, const report_op
     add_count(t, opening->n_trained_elems);
     text_format(t, " trained parameters in %" PRId64 " bucket%s", opening->n_buckets,
                 plural(opening->n_buckets));
-    if (opening->n_frozen_elems > 0) {
+    if (opening->n_untrained_elems > 0) {
         text_add(t, ", ");
-        add_count(t, opening->n_frozen_elems);
-        text_add(t, " frozen");
+        add_count(t, opening->n_untrained_elems);
+        text_add(t, " untrained");
     }
     text_format(t,
                 "; batch %" PRId64 " = %" PRId64 " per micro-batch x %" PRId64

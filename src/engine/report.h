@@ -10,7 +10,7 @@ typedef struct {
     const char *device, *backend;
     const char *optimizer; /* NULL if the engine has none */
     const char *updater;   /* what runs it */
-    int64_t n_trained_elems, n_frozen_elems, n_buckets;
+    int64_t n_trained_elems, n_untrained_elems, n_buckets;
 } report_opening;
 
 typedef enum {

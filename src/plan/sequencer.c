@@ -258,18 +258,19 @@ static void update_buckets(muster_sequencer *s)
 static void forget_gradients(muster_sequencer *s)
 {
     for (int64_t i = 0; i < s->layout->n_pieces; i++)
-        s->pieces[i].is_home = false;
+        s->pieces[i] = (piece_state){0};
+    s->n_held = 0;
     for (int64_t i = 0; i < s->layout->n_buckets; i++)
         s->buckets[i].has_sum = false;
+    s->phase = IDLE;
 }
 
 static int check_start(const muster_sequencer *s, sequencer_event event, muster_error *err)
 {
     /* A backward that failed before its first gradient has changed nothing. */
     if (s->phase == BACKWARD && (s->clock > 0 || event == EVENT_SETTLE))
-        return FAIL(err,
-                    "an earlier backward() did not finish, so the gradients are incomplete and "
-                    "this engine cannot go on");
+        return FAIL(err, "an earlier backward() did not finish, so the gradients are incomplete; "
+                         "discard them with engine.zero_grad(), on every rank");
     if (s->phase == SETTLED)
         return FAIL(err, "an earlier step() did not finish, so this engine cannot go on");
     if (s->phase == IDLE && event == EVENT_SETTLE)
@@ -290,6 +291,9 @@ static int check_event(const muster_sequencer *s, sequencer_event event, int64_t
         break;
     case EVENT_END:
         is_legal = s->phase == BACKWARD;
+        break;
+    case EVENT_DISCARD:
+        is_legal = s->phase == BACKWARD || s->phase == PENDING;
         break;
     case EVENT_REPEAT:
         is_legal = s->phase == SETTLED;
@@ -333,11 +337,17 @@ int64_t muster_sequencer_advance(muster_sequencer *s, sequencer_event event, int
         repeat_late_buckets(s);
         break;
     case EVENT_UPDATE:
-    case EVENT_SKIP:
-        if (event == EVENT_UPDATE)
-            update_buckets(s);
+        update_buckets(s);
         forget_gradients(s);
-        s->phase = IDLE;
+        break;
+    case EVENT_SKIP:
+        forget_gradients(s);
+        break;
+    case EVENT_DISCARD:
+        /* A backward that failed part-way still owes the other ranks its reductions. */
+        if (s->reduces)
+            take_all_turns(s);
+        forget_gradients(s);
         break;
     }
     return s->n_instructions;

@@ -18,6 +18,7 @@
  *
  *   IDLE --BEGIN--> BACKWARD --GRADIENT...--> BACKWARD --END--> PENDING --BEGIN--> BACKWARD
  *   PENDING --SETTLE--> SETTLED --REPEAT--> SETTLED --UPDATE or SKIP--> IDLE
+ *   BACKWARD or PENDING --DISCARD--> IDLE
  */
 #ifndef MUSTER_PLAN_SEQUENCER_H
 #define MUSTER_PLAN_SEQUENCER_H
@@ -39,6 +40,7 @@ typedef enum {
     EVENT_REPEAT,   /* the claims have been merged: afterwards none is */
     EVENT_UPDATE,
     EVENT_SKIP,
+    EVENT_DISCARD, /* start the update afresh; the caller then drops the pieces that it holds */
 } sequencer_event;
 
 typedef enum {

@@ -650,6 +650,11 @@ def replace_weights(optimizer):
     param.data = param.data * 2
 
 
+def transpose_weights(optimizer):
+    param = params_of(optimizer)[0]
+    param.data = param.data.t()
+
+
 def move_state(optimizer):
     moment = optimizer.state[params_of(optimizer)[0]]["exp_avg"]
     moment.data = moment.data * 2
@@ -673,18 +678,27 @@ def regroup(optimizer):
 
 
 @pytest.mark.parametrize(
-    "change", [replace_weights, move_state, replace_state, reset_count, forget_state, regroup]
+    "change",
+    [
+        replace_weights,
+        transpose_weights,
+        move_state,
+        replace_state,
+        reset_count,
+        forget_state,
+        regroup,
+    ],
 )
 def test_a_change_between_steps_is_followed(change):
     def groups():
-        first, second, third = make_params([(5, 3)] * 3)
+        first, second, third = make_params([(4, 4)] * 3)
         return [{"params": [first, second]}, {"params": [third], "lr": 0.5}]
 
     pair = muster.optim.Adam(groups(), lr=0.1), torch.optim.Adam(groups(), lr=0.1)
     for optimizer in pair:
         for step in range(6):
             for param in params_of(optimizer):
-                param.grad = param.detach().cos() + step
+                param.grad = param.detach().cos().contiguous() + step
             optimizer.step()
             if step == 2:
                 change(optimizer)
@@ -699,3 +713,12 @@ def test_a_step_keeps_no_gradient_alive():
     optimizer.step()
     optimizer.zero_grad()
     assert storage.expired()
+
+
+def test_torchs_other_keywords_are_taken_where_they_change_nothing():
+    optimizer = muster.optim.AdamW(make_params(), fused=True, foreach=None, amsgrad=False)
+    assert "fused" not in optimizer.defaults
+    with pytest.raises(ValueError, match="amsgrad is on"):
+        muster.optim.AdamW(make_params(), amsgrad=True)
+    with pytest.raises(TypeError, match="no argument 'beta'"):
+        muster.optim.SGD(make_params(), beta=0.9)

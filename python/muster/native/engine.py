@@ -75,7 +75,7 @@ class Opening(Structure):
     c_name = "report_opening"
     _fields_ = (
         *((name, c_char_p) for name in ("device", "backend", "optimizer", "updater")),
-        *((name, c_int64) for name in ("n_trained_elems", "n_frozen_elems", "n_buckets")),
+        *((name, c_int64) for name in ("n_trained_elems", "n_untrained_elems", "n_buckets")),
     )
 
     def report(self, config: Config, storage: Storage) -> str:

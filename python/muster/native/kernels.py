@@ -159,6 +159,7 @@ class Template:
             len(grads) == len(self._shapes)
             and all(map(_accepts, grads, self._shapes, self._types))
             and list(map(Tensor.data_ptr, self._tensors)) == self._addresses
+            and all(map(Tensor.is_contiguous, self._tensors))
         ):
             return False
         self._words[self._GRADS_COLUMN] = array.array("q", map(Tensor.data_ptr, grads))

@@ -94,6 +94,7 @@ class Event(enum.IntEnum):
     REPEAT = 4
     UPDATE = 5
     SKIP = 6
+    DISCARD = 7
 
 
 class Op(enum.IntEnum):

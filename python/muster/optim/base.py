@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.autograd.graph import increment_version
 
 from muster.native import kernels
@@ -15,6 +16,9 @@ from muster.native.kernels import Group, HostSpans, Rule, Span, Template
 from muster.native.library import Error
 from muster.optim.operators import DeviceSpans
 from muster.optim.recipe import Recipe
+
+_CHOOSES_A_KERNEL = ("foreach", "fused")
+_MUST_BE_OFF = ("amsgrad", "capturable", "differentiable")
 
 # Parameters that share a Group: the index of their param group, and the number of their update.
 Cohort = tuple[int, int]
@@ -35,6 +39,15 @@ class _LastStep:
 class KernelOptimizer(torch.optim.Optimizer):
     _recipe: ClassVar[Recipe]
     _last_step: _LastStep | None = None
+
+    def __init__(self, params: Any, defaults: dict[str, Any], hints: dict[str, Any]) -> None:
+        """``hints`` are torch's keywords that muster has no use for, but can safely accept."""
+        for key, value in hints.items():
+            if key not in _CHOOSES_A_KERNEL and key not in _MUST_BE_OFF:
+                raise TypeError(f"{type(self).__name__} has no argument {key!r}")
+            if value and key in _MUST_BE_OFF:
+                raise ValueError(f"{type(self).__name__}: {key} is on; use torch.optim for that")
+        super().__init__(params, defaults)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         self._check({**self.defaults, **param_group})
@@ -133,6 +146,7 @@ class KernelOptimizer(torch.optim.Optimizer):
             members, counts = self._survey()[1], list(map(Tensor.item, counters))
             self._last_step = _LastStep(members, Template(on_host), cohorts, counters, counts)
 
+    @_disable_dynamo
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates every parameter that has a gradient. A step that is refused changes nothing."""
         with torch.enable_grad():

@@ -27,9 +27,12 @@ class Adam(KernelOptimizer):
         *,
         bias_correction: bool = True,
         maximize: bool = False,
+        **hints: bool | None,
     ) -> None:
         defaults = {"lr": lr, "betas": tuple(betas), "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, dict(defaults, bias_correction=bias_correction, maximize=maximize))
+        super().__init__(
+            params, dict(defaults, bias_correction=bias_correction, maximize=maximize), hints
+        )
 
 
 class AdamW(Adam):
@@ -47,9 +50,17 @@ class AdamW(Adam):
         *,
         bias_correction: bool = True,
         maximize: bool = False,
+        **hints: bool | None,
     ) -> None:
         super().__init__(
-            params, lr, betas, eps, weight_decay, bias_correction=bias_correction, maximize=maximize
+            params,
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            bias_correction=bias_correction,
+            maximize=maximize,
+            **hints,
         )
 
 
@@ -68,10 +79,11 @@ class Adagrad(KernelOptimizer):
         eps: float = 1e-10,
         *,
         maximize: bool = False,
+        **hints: bool | None,
     ) -> None:
         defaults = {"lr": lr, "lr_decay": lr_decay, "weight_decay": weight_decay, "eps": eps}
         defaults.update(initial_accumulator_value=initial_accumulator_value, maximize=maximize)
-        super().__init__(params, defaults)
+        super().__init__(params, defaults, hints)
 
     def state_dict(self) -> dict[str, Any]:
         # torch's Adagrad expects state for every parameter, whether or not it has had a gradient.
@@ -94,6 +106,7 @@ class Lion(KernelOptimizer):
         weight_decay: float = 0.0,
         *,
         maximize: bool = False,
+        **hints: bool | None,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -101,7 +114,7 @@ class Lion(KernelOptimizer):
             "weight_decay": weight_decay,
             "maximize": maximize,
         }
-        super().__init__(params, defaults)
+        super().__init__(params, defaults, hints)
 
 
 class Lamb(KernelOptimizer):
@@ -121,10 +134,11 @@ class Lamb(KernelOptimizer):
         min_trust: float = 0.01,
         max_trust: float = 10.0,
         maximize: bool = False,
+        **hints: bool | None,
     ) -> None:
         defaults = {"lr": lr, "betas": tuple(betas), "eps": eps, "weight_decay": weight_decay}
         defaults.update(bias_correction=bias_correction, maximize=maximize)
-        super().__init__(params, dict(defaults, min_trust=min_trust, max_trust=max_trust))
+        super().__init__(params, dict(defaults, min_trust=min_trust, max_trust=max_trust), hints)
 
 
 class SGD(KernelOptimizer):
@@ -142,6 +156,7 @@ class SGD(KernelOptimizer):
         nesterov: bool = False,
         *,
         maximize: bool = False,
+        **hints: bool | None,
     ) -> None:
         if nesterov and (not momentum or dampening):
             raise ValueError("SGD: nesterov is on; it needs a momentum above 0, and no dampening")
@@ -151,7 +166,7 @@ class SGD(KernelOptimizer):
             "dampening": dampening,
             "weight_decay": weight_decay,
         }
-        super().__init__(params, dict(defaults, nesterov=nesterov, maximize=maximize))
+        super().__init__(params, dict(defaults, nesterov=nesterov, maximize=maximize), hints)
 
 
 # Exact classes only: a subclass may do anything in its step.

@@ -1,5 +1,6 @@
 """Whether an optimizer gives the same result on flat shards as on whole tensors."""
 
+import copy
 from collections import defaultdict
 from typing import Any
 
@@ -18,8 +19,24 @@ _CUT = 8192
 _GRADIENT_SIZES = (1.0, 1e-3, 30.0)
 
 
+def _make_twin(optimizer: Optimizer, group: dict[str, Any], param: Tensor) -> Optimizer:
+    """A copy of the optimizer, with one group of one parameter and no state."""
+    kind = type(optimizer)
+    # A destructor would free what the twin only borrows, such as an extension's state.
+    harmless: Any = type(kind.__name__, (kind,), {"__del__": lambda _: None})
+    twin: Optimizer = object.__new__(harmless)
+    for key, value in vars(optimizer).items():
+        # Hooks, and a step that a scheduler has wrapped, belong to the real optimizer.
+        if key != "step" and not key.startswith("_optimizer_"):
+            vars(twin)[key] = copy.copy(value) if isinstance(value, list | dict | set) else value
+    # A warm-up may have the rate at zero just now.
+    group = {**group, "params": [param], **({} if group.get("lr") is None else {"lr": 1e-2})}
+    Optimizer.__setstate__(twin, {"state": defaultdict(dict), "param_groups": [group]})
+    return twin
+
+
 def _try_on(optimizer: Optimizer, group: dict[str, Any], device: torch.device, cut: bool) -> Tensor:
-    """How a copy of the optimizer moves a made-up matrix, given whole or in two flat parts."""
+    """How the optimizer moves a made-up matrix: whole, or as two ranks would, each on its own."""
     generator = torch.Generator().manual_seed(0)
 
     def draw(size: float) -> list[Tensor]:
@@ -30,17 +47,11 @@ def _try_on(optimizer: Optimizer, group: dict[str, Any], device: torch.device, c
 
     params = [part.requires_grad_() for part in draw(0.1)]
     start = torch.cat([param.detach().flatten() for param in params])
-    # Its hooks, and a step that a scheduler has wrapped, belong to the real optimizer.
-    twin = object.__new__(type(optimizer))
-    own = vars(optimizer).items()
-    vars(twin).update((k, v) for k, v in own if k != "step" and not k.startswith("_optimizer_"))
-    # A warm-up may have the rate at zero just now.
-    group = {**group, "params": params, **({} if group.get("lr") is None else {"lr": 1e-2})}
-    Optimizer.__setstate__(twin, {"state": defaultdict(dict), "param_groups": [group]})
+    twins = [_make_twin(optimizer, group, param) for param in params]
     for size in _GRADIENT_SIZES:
-        for param, grad in zip(params, draw(size), strict=True):
+        for twin, param, grad in zip(twins, params, draw(size), strict=True):
             param.grad = grad
-        twin.step()
+            twin.step()
     return torch.cat([param.detach().flatten() for param in params]) - start
 
 

@@ -37,10 +37,12 @@ class Executor:
         kind = OffloadedGradients if storage.is_offloaded else Gradients
         self._gradients = kind(layout, storage, mesh.device, self._collectives, mesh.n_ranks)
         self._shards = self._describe_shards(storage)
-        handover = Handover(optimizer, layout, self._weights, config.settings.stage)
+        handover = Handover(optimizer, layout, self._weights, config.settings.stage, mesh.rank)
         self.updater = choose_updater(self._shards, handover, mesh)
         self._gathers: dict[int, Wait] = {}
         self._is_listening = False
+        self._has_discarded = False
+        self._tainted: set[int] = set()
         self._visible_grads = self._find_visible_grads(storage, config.settings.stage)
         self._register_hooks()
 
@@ -72,7 +74,7 @@ class Executor:
         owner = weakref.ref(self)
 
         def report(index: int, param: Tensor) -> None:
-            if (executor := owner()) and executor._is_listening:
+            if executor := owner():
                 executor._take_gradient(index, param)
 
         for index, param in enumerate(self._weights.params):
@@ -80,10 +82,16 @@ class Executor:
             weakref.finalize(self, hook.remove)
 
     def _take_gradient(self, index: int, param: Tensor) -> None:
-        if param.grad is not None:
+        if param.grad is None:
+            return
+        if self._is_listening:
+            self._weights.require_same_kind(index)
             self._gradients.hold(index, param.grad)
             param.grad = None
             self._report(Event.GRADIENT, index)
+        elif param.grad is self._visible_grads.get(param):
+            # Another backward has added its own to the shard itself.
+            self._tainted.add(index)
 
     def _report(self, event: Event, argument: int = 0) -> None:
         for order in self._sequencer.advance(event, argument):
@@ -92,13 +100,12 @@ class Executor:
     def _claim_grads(self) -> None:
         """A gradient that did not come through ``backward`` is unscaled and unreduced."""
         for index, param in enumerate(self._weights.params):
-            if param.grad is None:
-                continue
-            if param.grad is not self._visible_grads.get(param):
+            is_ours = param.grad is None or param.grad is self._visible_grads.get(param)
+            if not is_ours or index in self._tainted:
                 raise Error(
-                    f"parameter {self._weights.name(index)} has a gradient that engine.backward() "
-                    "did not make; call that in place of loss.backward(), or first discard the "
-                    "gradient with engine.zero_grad()"
+                    f"parameter {self._weights.name(index)} has a gradient that this engine's "
+                    "backward() did not make. Call that in place of loss.backward(); after "
+                    "another engine's backward, call this one's zero_grad()"
                 )
             param.grad = None
 
@@ -121,13 +128,19 @@ class Executor:
     def settle(self, extras: Sequence[Tensor | float]) -> tuple[float, list[float]]:
         """Completes the shards. Returns the sum of their squares, and the sums of ``extras`` over
         ranks, which ride in the same all-reduce."""
+        self._roster.require_still_present()
         self._claim_grads()
         self._report(Event.SETTLE)
-        mine = self._gradients.sum_squares(), self._sequencer.is_late(), *extras
-        squares, n_late, *totals = self._mesh.total(mine)
+        flags = self._sequencer.is_late(), self._has_discarded
+        self._has_discarded = False
+        mine = self._gradients.sum_squares(), *flags, *extras
+        squares, n_late, n_discarded, *totals = self._mesh.total(mine)
+        if 0 < n_discarded < self._mesh.n_ranks:
+            raise Error("only some ranks discarded gradients with zero_grad(); all must, or none")
         if n_late:
             claims = self._sequencer.claims()
-            claims[:] = self._mesh.combine(torch.tensor(claims[:]), dist.ReduceOp.MAX).tolist()
+            own = torch.tensor(claims[:], device="cpu")
+            claims[:] = self._mesh.combine(own, dist.ReduceOp.MAX).tolist()
             self._report(Event.REPEAT)
             (squares,) = self._mesh.total([self._gradients.sum_squares()])
         # Where nothing is sharded, every rank has counted everything.
@@ -137,9 +150,17 @@ class Executor:
         self._report(Event.SKIP)
 
     @torch.no_grad()
+    def discard(self) -> None:
+        self._report(Event.DISCARD)
+        self._gradients.drop_held()
+        self._tainted.clear()
+        self._has_discarded = True
+
+    @torch.no_grad()
     def update(self, grad_scale: float) -> None:
         self._weights.absorb_edits()
         self.updater.run(grad_scale, lambda: self._report(Event.UPDATE))
+        self._weights.note_update()
 
     def _update(self, order: Instruction) -> None:
         self.updater.update(order.bucket)

@@ -49,7 +49,10 @@ class Gradients:
         for index in range(pieces.first, pieces.first + pieces.count):
             piece = self._layout.pieces[index].of(grad)
             earlier = self._held.get(index)
-            self._held[index] = piece if earlier is None else earlier.add_(piece)
+            self._held[index] = piece if earlier is None else earlier + piece
+
+    def drop_held(self) -> None:
+        self._held.clear()
 
     def _buffer(self, order: Instruction) -> Tensor:
         if order.at_home:

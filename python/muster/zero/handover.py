@@ -14,7 +14,9 @@ from muster.zero.weights import Weights
 class Handover:
     """``masters`` and ``groups`` hold, for each span, its tensor and the index of its group."""
 
-    def __init__(self, optimizer: Optimizer, layout: Layout, weights: Weights, stage: int) -> None:
+    def __init__(
+        self, optimizer: Optimizer, layout: Layout, weights: Weights, stage: int, rank: int
+    ) -> None:
         self.optimizer = optimizer
         self._spans = layout.spans
         self._params = weights.params
@@ -30,6 +32,9 @@ class Handover:
         else:
             self.masters = [view.detach().requires_grad_() for view in self.views(weights.masters)]
             self._replace_params()
+        # It travels in state dicts, where two ranks' shards can have the very same shapes.
+        self._label = f"{rank} of {layout.n_shards}" if stage else "whole"
+        optimizer.param_groups[0]["shard"] = self._label
         self._gate = _Gate()
         optimizer.register_step_pre_hook(self._gate)
 
@@ -63,6 +68,8 @@ class Handover:
     def step(self, *closure: Any) -> None:
         if len(self.optimizer.param_groups) != self._n_groups:
             raise Error("the optimizer's groups have changed; add all before muster.initialize")
+        if (label := self.optimizer.param_groups[0].get("shard", "whole")) != self._label:
+            raise Error(f"the optimizer has loaded the state of shard {label}, not {self._label}")
         self._gate.is_open = True
         try:
             self.optimizer.step(*closure)

@@ -73,6 +73,7 @@ class OwnUpdater(Updater):
             sizes = shards.layout.shard_sizes
             self._grads = split(shards.allocate(sum(sizes), torch.float32), sizes)
         self._span_grads = handover.views(self._grads)
+        self._span_masters = [master.data for master in handover.masters]
 
     def run(self, grad_scale: float, visit_buckets: Callable[[], None]) -> None:
         for bucket, grads in enumerate(self._grads):
@@ -80,8 +81,11 @@ class OwnUpdater(Updater):
         for master, grads in zip(self._handover.masters, self._span_grads, strict=True):
             master.grad = grads
         self._handover.step()
-        for master in self._handover.masters:
+        for master, home in zip(self._handover.masters, self._span_masters, strict=True):
             master.grad = None
+            # Some optimizers assign to .data, rather than update in place.
+            if master.data_ptr() != home.data_ptr():
+                master.data = home.copy_(master)
         visit_buckets()
 
     def update(self, bucket: int) -> None:
@@ -139,9 +143,9 @@ class RuleUpdater(Updater):
         """LAMB needs the norms of whole tensors, which may lie in several buckets and ranks."""
         layout = self._shards.layout
         sums = [value for i in range(len(layout.buckets)) for value in self._lamb_measure(i)]
-        owners = torch.tensor([span.param for span in layout.spans], dtype=torch.int64)
-        totals = torch.zeros(len(layout.params), 2, dtype=self._mesh.device.tally_dtype)
-        totals.index_add_(0, owners, torch.tensor(sums, dtype=totals.dtype).view(-1, 2))
+        owners = torch.tensor([span.param for span in layout.spans], device="cpu").long()
+        mine = torch.tensor(sums, dtype=self._mesh.device.tally_dtype, device="cpu").view(-1, 2)
+        totals = mine.new_zeros(len(layout.params), 2).index_add_(0, owners, mine)
         if layout.n_shards > 1:
             totals = self._mesh.combine(totals)
         by_span = totals[owners].tolist()

@@ -2,12 +2,23 @@
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 from torch.nn import Parameter
 
 from muster.device import split
 from muster.mesh import Mesh
 from muster.native.library import Error
 from muster.native.plan import Layout, Storage
+
+
+def isolate(view: Tensor) -> Tensor:
+    """The same memory, as a storage of its own. Otherwise torch.save writes a whole slab for one
+    tensor, and safetensors takes neighbours for tied weights."""
+    if view.numel() == 0:
+        return view.clone()
+    start = int(view.storage_offset()) * view.itemsize
+    storage = view.untyped_storage()[start : start + view.nbytes]
+    return view.new_empty(0).set_(storage, 0, view.shape, view.stride())
 
 
 class Weights:
@@ -35,7 +46,7 @@ class Weights:
         array = mesh.device.allocate(slab.n_elems, storage.weight_dtype).zero_()
         places = slab.params.of(self._layout.params)
         for param, place in zip(slab.params.of(self.params), places, strict=True):
-            view = array.narrow(0, place.offset, place.n_elems).view(param.shape)
+            view = isolate(array.narrow(0, place.offset, place.n_elems).view(param.shape))
             param.data = view.copy_(param.detach())
             param.grad = None
             self._views.append(view)
@@ -63,11 +74,11 @@ class Weights:
         edited = set()
         for index, param in enumerate(self.params):
             if param.data_ptr() != self._addresses[index] and param.numel():
-                self._reattach(index)
+                self.require_same_kind(index)
+                param.data = self._views[index].copy_(param.detach())
                 edited.add(index)
             elif param._version != self._versions[index]:
                 edited.add(index)
-            self._versions[index] = param._version
         if self.are_masters or not edited:
             return
         for span in self._layout.spans:
@@ -78,11 +89,16 @@ class Weights:
                 is_same = master.to(self.shards[0].dtype) == weights
                 master.copy_(torch.where(is_same, master, weights))
 
-    def _reattach(self, index: int) -> None:
+    def note_update(self) -> None:
+        """So that autograd refuses a graph that was built on the old weights."""
+        for index, param in enumerate(self.params):
+            increment_version(param)
+            self._versions[index] = param._version
+
+    def require_same_kind(self, index: int) -> None:
         param, view = self.params[index], self._views[index]
         if (param.shape, param.dtype, param.device) != (view.shape, view.dtype, view.device):
             raise Error(
                 f"parameter {self.name(index)} has become {tuple(param.shape)} {param.dtype} on "
                 f"{param.device}; resize, cast or move the model before muster.initialize"
             )
-        param.data = view.copy_(param.detach())

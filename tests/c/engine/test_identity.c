@@ -106,6 +106,11 @@ TEST(each_rank_gets_a_gpu_of_its_own)
     rank_identity third = {.is_launched = true, .rank = 6, .n_ranks = 8, .local_rank = 2};
     muster_error err;
     assert_int_equal(muster_identity_choose_gpu(&third, 3, false, &err), 2);
+    put("CUDA_VISIBLE_DEVICES", NULL);
+    put("HIP_VISIBLE_DEVICES", NULL);
+    put("ROCR_VISIBLE_DEVICES", NULL);
+    assert_int_equal(muster_identity_choose_gpu(&third, 1, false, &err), -1);
+    put("ROCR_VISIBLE_DEVICES", "2");
     assert_int_equal(muster_identity_choose_gpu(&third, 1, false, &err), 0);
     assert_int_equal(muster_identity_choose_gpu(&third, 2, true, &err), 0);
     assert_int_equal(muster_identity_choose_gpu(&third, 2, false, &err), -1);

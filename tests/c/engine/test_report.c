@@ -45,10 +45,10 @@ TEST(the_opening_leaves_out_what_does_not_apply)
 {
     muster_config *config = load_whole("{train_batch_size: 8, gradient_clipping: 0}", 1);
     report_opening opening = {
-        .device = "cpu", .n_trained_elems = 99999, .n_frozen_elems = 7000000000, .n_buckets = 1};
+        .device = "cpu", .n_trained_elems = 99999, .n_untrained_elems = 7000000000, .n_buckets = 1};
     char *lines = open_with(config, (storage_plan){.weight_type = MUSTER_BF16}, opening);
     assert_contains(lines, ": 1 rank on cpu, ZeRO stage 0, bf16, no clipping\n");
-    assert_contains(lines, ": 99999 trained parameters in 1 bucket, 7.00B frozen; ");
+    assert_contains(lines, ": 99999 trained parameters in 1 bucket, 7.00B untrained; ");
     assert_contains(lines, "x 1 rank\nmuster: no optimizer; ");
     muster_string_free(lines);
     muster_config_free(config);

@@ -92,6 +92,8 @@ static bool is_legal(const process *p, int event)
     case EVENT_UPDATE:
     case EVENT_SKIP:
         return is_settled && p->memory.held_elems == 0;
+    case EVENT_DISCARD:
+        return in_backward || p->latest == EVENT_END;
     default:
         return false;
     }
@@ -107,7 +109,7 @@ static void expect_refused(process *p, int event, int64_t argument)
 
 static void try_illegal_events(process *p)
 {
-    for (int event = EVENT_BEGIN; event <= EVENT_SKIP + 1; event++) {
+    for (int event = EVENT_BEGIN; event <= EVENT_DISCARD + 1; event++) {
         if (!is_legal(p, event))
             expect_refused(p, event, 0);
     }
@@ -204,15 +206,39 @@ static void run_event(cluster *c, sequencer_event event)
     run_scripts(c);
 }
 
+static void add_backward(process *p, bool precedes_update, const arrivals *mine)
+{
+    p->figures = (backward_figures){0};
+    add_event(p, EVENT_BEGIN, precedes_update);
+    for (int64_t i = 0; i < mine->count; i++)
+        add_event(p, EVENT_GRADIENT, mine->params[i]);
+}
+
+static void forget_sums(cluster *c)
+{
+    for (int64_t i = 0; i < c->job.n_params; i++)
+        memset(c->net.sums[i], 0, (size_t)c->job.sizes[i] * sizeof(element));
+}
+
+void cluster_abandon(cluster *c, bool precedes_update, const arrivals *by_rank)
+{
+    for (int64_t i = 0; i < c->job.n_ranks; i++) {
+        add_backward(&c->processes[i], precedes_update, &by_rank[i]);
+        if (random_below(&c->seed, 2))
+            add_event(&c->processes[i], EVENT_END, 0);
+        add_event(&c->processes[i], EVENT_DISCARD, 0);
+    }
+    run_scripts(c);
+    for (int64_t i = 0; i < c->job.n_ranks; i++)
+        rank_drop_held(&c->processes[i].memory);
+    forget_sums(c);
+}
+
 backward_figures cluster_backward(cluster *c, bool precedes_update, const arrivals *by_rank)
 {
     for (int64_t i = 0; i < c->job.n_ranks; i++) {
-        process *p = &c->processes[i];
-        p->figures = (backward_figures){0};
-        add_event(p, EVENT_BEGIN, precedes_update);
-        for (int64_t j = 0; j < by_rank[i].count; j++)
-            add_event(p, EVENT_GRADIENT, by_rank[i].params[j]);
-        add_event(p, EVENT_END, 0);
+        add_backward(&c->processes[i], precedes_update, &by_rank[i]);
+        add_event(&c->processes[i], EVENT_END, 0);
     }
     run_scripts(c);
     return c->processes[0].figures;
@@ -252,7 +278,6 @@ int64_t cluster_step(cluster *c, sequencer_event ending)
     run_event(c, ending);
     for (int64_t i = 0; i < c->job.n_ranks; i++)
         rank_end_update(&c->processes[i].memory, ending);
-    for (int64_t i = 0; i < c->job.n_params; i++)
-        memset(c->net.sums[i], 0, (size_t)c->job.sizes[i] * sizeof(element));
+    forget_sums(c);
     return n_late;
 }

@@ -47,14 +47,22 @@ void rank_open(rank *r, network *net, int64_t index)
         r->slots[i].buffer = allocate_random(r, r->layout->max_bucket_elems);
 }
 
+void rank_drop_held(rank *r)
+{
+    for (int64_t i = 0; i < r->layout->n_pieces; i++) {
+        free(r->held[i]);
+        r->held[i] = NULL;
+    }
+    r->held_elems = 0;
+}
+
 void rank_close(rank *r)
 {
     for (int i = 0; i < SEQUENCER_SLOTS; i++)
         free(r->slots[i].buffer);
     for (int64_t i = 0; i < r->layout->n_buckets; i++)
         free(r->buckets[i].home ? r->buckets[i].home : r->buckets[i].shard);
-    for (int64_t i = 0; i < r->layout->n_pieces; i++)
-        free(r->held[i]);
+    rank_drop_held(r);
     free(r->buckets);
     free(r->held);
     muster_layout_free(r->layout);

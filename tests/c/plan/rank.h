@@ -58,6 +58,8 @@ void rank_close(rank *r);
 /* Makes up a gradient, holds it, and adds it to the oracle. */
 void rank_hold(rank *r, int64_t param);
 
+void rank_drop_held(rank *r);
+
 /* Returns false, with nothing done, if the instruction has to wait for other ranks. */
 bool rank_carry_out(rank *r, const instruction *order);
 

@@ -104,6 +104,8 @@ static outcome train_randomly(const cluster_job *job)
             for (int64_t i = 0; i < job->n_ranks; i++)
                 by_rank[i] = random_arrivals(job, one_in(&seed, 8) ? SHUFFLED : usual, &seed);
             bool guesses_wrong = one_in(&seed, 4);
+            if (one_in(&seed, 8))
+                cluster_abandon(c, one_in(&seed, 2), by_rank);
             cluster_backward(c, (n_left == 0) != guesses_wrong, by_rank);
         }
         bool is_late = cluster_step(c, one_in(&seed, 4) ? EVENT_SKIP : EVENT_UPDATE) > 0;

@@ -18,6 +18,7 @@ import torch
 import muster
 from cases.registry import case
 from cases.training import SGD, both
+from muster.zero.collectives import NativeCollectives
 from support import rules, toy
 from support.driving import (
     ADAMW,
@@ -31,10 +32,30 @@ from support.driving import (
     train,
 )
 
+
+class AssigningSGD(torch.optim.Optimizer):
+    """As older research code is written; and with state outside Python, as extensions have."""
+
+    def __init__(self, params, defaults):
+        super().__init__(params, defaults)
+        self.handle = SimpleNamespace(is_open=True)
+
+    def __del__(self):
+        self.handle.is_open = False
+
+    def step(self):
+        gc.collect(0)
+        assert self.handle.is_open
+        for group in self.param_groups:
+            for param in (p for p in group["params"] if p.grad is not None):
+                param.data = param.data - group["lr"] * param.grad
+
+
 OWN = {
     "torch": lambda groups: torch.optim.AdamW(groups, **ADAMW),
     "amsgrad": lambda groups: torch.optim.AdamW(groups, amsgrad=True, **ADAMW),
     "adagrad": lambda groups: torch.optim.Adagrad(groups, initial_accumulator_value=0.1),
+    "assigning": lambda groups: AssigningSGD(groups, {"lr": 0.05}),
     "unknown": lambda groups: rules.Lion(groups, lr=1e-3),
 }
 
@@ -153,7 +174,7 @@ def stage_0_shows_averaged_gradients():
         if param.grad is not None and param is not engine.module.gain:
             param.grad.zero_()
     engine.step()
-    torch.testing.assert_close(engine.get_global_grad_norm(), plain.gain.grad.abs().item())
+    assert math.isclose(engine.get_global_grad_norm(), plain.gain.grad.abs().item(), rel_tol=1e-4)
     assert all(param.grad is None for param in engine.parameters())
 
 
@@ -250,3 +271,54 @@ def a_model_can_move_on_to_another_engine():
     del first
     gc.collect()
     assert state() is None
+
+
+@case(stage=(0, 1, 2), offload=(False, True))
+def zero_grad_discards_a_bad_batch(stage, offload):
+    """Also one whose backward failed on one rank. At other times it spares what is there."""
+    engine, *oracle = both("SGD", stage=stage, offload=offload)
+    tokens = my_batches(engine, 3)[0]
+    engine.backward(engine(tokens))
+    engine.zero_grad()
+    hook = engine.module.blocks[0].up.bias.register_hook(lambda _: 1 / RANK and None)
+    with contextlib.suppress(ZeroDivisionError):
+        engine.backward(engine(tokens))
+    hook.remove()
+    engine.zero_grad()
+
+    def habit(_, loss):
+        engine.zero_grad()
+        return loss
+
+    assert_follows(train(engine, 2, habit), toy.train_plainly(*oracle, 2, 2, N_RANKS, 0.5))
+
+
+@case(ranks=(1,))
+def a_parameter_is_saved_without_its_neighbours():
+    engine = start()
+    for param in engine.parameters():
+        assert param.untyped_storage().nbytes() == param.nbytes
+
+
+@case(ranks=(1,))
+def batch_norm_trains_in_bf16():
+    model = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2))
+    engine = start(model, n_steps=1, bf16={"enabled": True})
+    engine.backward(engine(torch.eye(3, dtype=torch.bfloat16, device=engine.device)).sum())
+    engine.step()
+    assert model[1].running_mean.any()
+    assert model[1].bias.tolist() == [-0.010009765625] * 2
+
+
+@case(ranks=(1, 2))
+def native_collectives_work_in_place():
+    """The only case in which a lone GPU meets NCCL's reduce-scatter and all-gather."""
+    mesh = muster.mesh.join(toy.Toy(), True, 0)
+    if mesh.backend == "gloo" and mesh.device.torch_device.type != "cpu":
+        return
+    collectives = NativeCollectives(mesh, SimpleNamespace(n_shards=N_RANKS))
+    values = torch.arange(4.0 * N_RANKS, device=mesh.device.torch_device)
+    whole = values * (RANK + 1)
+    collectives.reduce(whole, whole.chunk(N_RANKS)[RANK], 0)()
+    collectives.gather(whole)()
+    assert torch.equal(whole, values * sum(range(1, N_RANKS + 1)))

@@ -1,8 +1,10 @@
 """Bad input gets a clear error on every rank, and harms nothing."""
 
 import contextlib
+import copy
 import io
 import math
+import warnings
 
 import torch
 
@@ -61,6 +63,14 @@ def a_mistake_on_one_rank_is_raised_on_all():
         )
 
 
+class NormalisedSGD(torch.optim.SGD):
+    """One statistic over all of its tensors, which would be a different one on each rank."""
+
+    def step(self):
+        torch.nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 1.0)
+        super().step()
+
+
 class NeedsClosure(torch.optim.SGD):
     def step(self, closure):
         return super().step(closure)
@@ -71,7 +81,7 @@ def optimizers_that_need_whole_tensors_are_refused():
     def attempt(kind, **more):
         return muster.initialize(model=toy.Toy(), optimizer=kind, config=configure(1, **more))
 
-    for kind in filter(None, [rules.Lamb, getattr(torch.optim, "Adafactor", None)]):
+    for kind in filter(None, [rules.Lamb, NormalisedSGD, getattr(torch.optim, "Adafactor", None)]):
         with raises(f"{kind.__name__} is not element-wise.*stage 0"):
             attempt(kind, zero_allow_untested_optimizer=True)
     with raises("cannot tell whether LBFGS is element-wise"):
@@ -190,3 +200,64 @@ def a_cast_after_initialize_is_refused():
     engine.module.unused.double()
     with raises(r"unused.weight has become .*float64"):
         train(engine, 1)
+
+
+@case(ranks=(1,), stage=(0, 2))
+def changes_behind_the_engine_are_named(stage):
+    engine = start(stage=stage, n_steps=1)
+    tokens = my_batches(engine, 0)[0]
+    engine.backward(engine(tokens))
+    engine(tokens).backward()
+    with raises("a gradient that this engine's backward.. did not make"):
+        engine.step()
+    engine.zero_grad()
+
+    loss = engine(tokens)
+    engine.backward(loss, retain_graph=True)
+    engine.module.gain.requires_grad_(False)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        engine.step()
+    assert "gain was frozen after" in str(caught[0].message)
+    with raises("modified by an inplace operation", RuntimeError):
+        engine.backward(loss)
+    engine.zero_grad()
+
+    engine.module.load_state_dict(copy.deepcopy(engine.module.state_dict()), assign=True)
+    with raises("gain has been replaced"):
+        train(engine, 1)
+    with raises("use engine.module"):
+        copy.deepcopy(engine)
+    with raises("muster has no save_checkpoint", AttributeError):
+        engine.save_checkpoint("folder")
+
+
+@case()
+def ranks_that_part_ways_are_told():
+    engine = start(stage=1)
+    first, second = my_batches(engine, 0)
+    engine.backward(engine(first))
+    if IS_LAST:
+        engine.zero_grad()
+    engine.step()
+    engine.backward(engine(second))
+    with raises("only some ranks discarded"):
+        engine.step()
+
+    engine = start(torch.nn.Linear(256, 1, bias=False), n_steps=1)
+    state = engine.optimizer.state_dict()
+    state["param_groups"][0]["shard"] = f"{1 - RANK} of 2"
+    engine.optimizer.load_state_dict(state)
+    engine.backward(engine(torch.ones(256, device=engine.device)))
+    with raises(f"state of shard {1 - RANK} of 2, not {RANK} of 2"):
+        engine.step()
+
+
+@case(ranks=(1,))
+def parameters_left_out_or_half_tied_get_a_warning():
+    model = torch.nn.Sequential(*(torch.nn.Linear(2, 2, bias=False) for _ in range(3)))
+    model[1].weight.data = model[0].weight.data
+    with contextlib.redirect_stderr(io.StringIO()) as output:
+        muster.initialize(model=model, model_parameters=model[:2].parameters(), config=configure())
+    assert "from 2.weight, need gradients but are not in the optimizer" in output.getvalue()
+    assert "0.weight and 1.weight share memory" in output.getvalue()

@@ -28,6 +28,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 import muster
 from muster.device import StreamDevice
 from muster.native import kernels
+from muster.zero import weights
 
 aten = torch.ops.aten
 PACKAGE = str(Path(muster.__file__).parent)
@@ -94,8 +95,7 @@ def _extent(tensor):
     reach = tensor.numel()
     if not tensor.is_contiguous():
         reach = 1 + sum((n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True))
-    start = tensor.storage_offset() * tensor.element_size()
-    return start, start + reach * tensor.element_size()
+    return tensor.data_ptr(), tensor.data_ptr() + reach * tensor.element_size()
 
 
 def _tensors(value):
@@ -221,6 +221,7 @@ class Double(TorchDispatchMode):
         self.current = Stream(self, "main stream")
         self._network = Stream(self, "network")
         self._memories = {}
+        self._references = []
         self._copies_in_flight = []
         self.device = DoubleDevice(self)
 
@@ -316,6 +317,19 @@ class Double(TorchDispatchMode):
 
         return run
 
+    def _isolating(self, real):
+        """A parameter has a storage of its own, but the memory is still its slab's."""
+
+        def run(view):
+            with _disable_current_modes():
+                isolated = real(view)
+            if view.numel():
+                self._references.append(StorageWeakRef(isolated.untyped_storage()))
+                self._memories[_key(isolated)] = self.watch(view)
+            return isolated
+
+        return run
+
     def _kernel(self, real, operands):
         def run(*args):
             reads, writes = operands(*args)
@@ -340,6 +354,7 @@ class Double(TorchDispatchMode):
         patches = [(o, n, self._kernel(getattr(o, n), operands)) for o, n, operands in in_c]
         for name in filter(lambda name: hasattr(dist, name), COLLECTIVES):
             patches += [(dist, name, self._collective(getattr(dist, name), COLLECTIVES[name]))]
+        patches += [(weights, "isolate", self._isolating(weights.isolate))]
         patches += [(muster.mesh, "open_device", lambda _: self.device)]
         patches += [(muster.mesh, "_backend_for", lambda _: self.backend)]
         with contextlib.ExitStack() as stack:

@@ -78,10 +78,10 @@ def assert_follows(found, expected, loss=1e-4, norm=1e-4, weights=1e-4):
 
 
 @contextlib.contextmanager
-def raises(pattern):
+def raises(pattern, kind=muster.Error):
     message = None
     try:
         yield
-    except muster.Error as error:
+    except kind as error:
         message = str(error)
     assert re.search(pattern, message or ""), f"expected an error like {pattern!r}, got {message!r}"
