@@ -12,8 +12,8 @@ MUSTER_BINDING int64_t muster_memory_spare(int64_t n_bytes);
 /* Returns the array's offset in a fresh block, a multiple of 64, and asks for huge pages.
  *
  * Allocators start every large block at the same place in a page. A loop over several such arrays
- * then keeps hitting the same cache sets, and can lose a third of its speed. So successive arrays
- * get different places. Safe from any thread. */
+ * then keeps hitting the same cache sets, which costs a few percent, or half of its speed if they
+ * lie exactly 256 MiB apart. So successive arrays get different places. Safe from any thread. */
 MUSTER_BINDING int64_t muster_memory_place(void *block, int64_t n_bytes);
 
 #endif

@@ -12,14 +12,15 @@ enum {
     /* Hardware prefetchers stop at the end of each 4 KiB page; these distances bridge it. */
     UPDATE_AHEAD_ELEMS = 256,
     STREAM_AHEAD_BYTES = 2048,    /* for loops that spend far less time on an element */
-    STAGE_ELEMS = 2 * LINE_ELEMS, /* see walk() */
+    STAGE_ELEMS = 2 * LINE_ELEMS, /* see advance() */
     SHORT_RUN_ELEMS = 8 * LINE_ELEMS,
 };
 
 INLINE void prefetch(const void *array, muster_type type, int64_t i)
 {
-    if (array)
-        __builtin_prefetch((const char *)array + i * type_bytes(type));
+    /* In integers, since the place may lie past the array's end. */
+    uintptr_t place = (uintptr_t)array + (uintptr_t)(i * type_bytes(type));
+    __builtin_prefetch((const void *)place); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 INLINE void cast(const muster_span *s, int64_t i)
@@ -62,11 +63,14 @@ INLINE void prefetch_line(loop_id loop, const muster_span *s, int64_t i)
     } else {
         i += UPDATE_AHEAD_ELEMS;
         prefetch(s->weights, MUSTER_FP32, i);
-        prefetch(s->state[0], MUSTER_FP32, i);
-        prefetch(s->state[1], MUSTER_FP32, i);
+        if (loop != LOOP_SGD)
+            prefetch(s->state[0], MUSTER_FP32, i);
+        if (loop == LOOP_ADAM || loop == LOOP_LAMB_MEASURE || loop == LOOP_LAMB_APPLY)
+            prefetch(s->state[1], MUSTER_FP32, i);
     }
-    prefetch(s->grads, s->grad_type, i);
-    if (loop != LOOP_NORM)
+    if (loop != LOOP_LAMB_APPLY)
+        prefetch(s->grads, s->grad_type, i);
+    if (loop != LOOP_NORM && s->copy)
         prefetch(s->copy, s->copy_type, i);
 }
 
@@ -96,38 +100,81 @@ INLINE void copy_line(const muster_span *s, int64_t i)
         store_half(s->copy, s->copy_type, i + k, vec_load(s->weights + i + k));
 }
 
+typedef struct {
+    vec_sum first[LINE_VECS], second[LINE_VECS];
+} partial_sums;
+
 INLINE bool has_line(const muster_span *s, int64_t i)
 {
     return (uint64_t)i < (uint64_t)s->n_elems;
+}
+
+INLINE int64_t copy_lag(loop_id loop)
+{
+    return loop == LOOP_NORM || loop == LOOP_CAST ? 0 : 2 * STAGE_ELEMS;
 }
 
 /* From a gradient to its 16-bit weight is one chain of dependent operations, too long for a CPU to
  * overlap with many others. So it is cut into stages, each a few lines behind the last, whose
  * results it rereads from the cache. The copy thus also lands on gradients already used.
  *
- * s and p come by value: no store can change a local, so their fields stay in registers. */
+ * Away from the span's ends every stage has a line, and `is_inside` spares it the asking. */
+INLINE void advance(loop_id loop, const muster_span *s, const pass *p, int64_t i, bool is_inside,
+                    partial_sums *sums)
+{
+    if (is_inside || has_line(s, i)) {
+        prefetch_line(loop, s, i);
+#pragma GCC unroll 4
+        for (int64_t k = 0; k < LINE_VECS; k++)
+            step(loop, s, p, i + k * VEC_LANES, &sums->first[k], &sums->second[k]);
+    }
+    if (loop == LOOP_ADAM && (is_inside || has_line(s, i - STAGE_ELEMS)))
+        adam_weights_line(s, p, i - STAGE_ELEMS);
+    if (copy_lag(loop) > 0 && s->copy && (is_inside || has_line(s, i - copy_lag(loop))))
+        copy_line(s, i - copy_lag(loop));
+}
+
+/* Goes from line i to the span's end, with the types as constants. */
+INLINE void stride(loop_id loop, muster_span s, pass p, int64_t i, muster_type type,
+                   partial_sums *sums)
+{
+    s.grad_type = s.copy_type = type;
+    s.copy = type == MUSTER_FP32 ? NULL : s.copy;
+    p.adds_decay = false;
+    for (; i < s.n_elems; i += LINE_ELEMS)
+        advance(loop, &s, &p, i, true, sums);
+}
+
+/* AdamW is nearly as heavy on the CPU as on its memory, so the usual cases get loops that test
+ * nothing: fp32 throughout, or one 16-bit type in and out. Returns whether this was one. */
+INLINE bool try_stride(loop_id loop, muster_span s, pass p, int64_t i, partial_sums *sums)
+{
+    if (loop != LOOP_ADAM || p.adds_decay || i != copy_lag(loop) || i >= s.n_elems)
+        return false;
+    if (s.grad_type == MUSTER_FP32 && !s.copy)
+        stride(loop, s, p, i, MUSTER_FP32, sums);
+    else if (!s.copy || s.copy_type != s.grad_type)
+        return false;
+    else if (s.grad_type == MUSTER_BF16)
+        stride(loop, s, p, i, MUSTER_BF16, sums);
+    else
+        stride(loop, s, p, i, MUSTER_FP16, sums);
+    return true;
+}
+
+/* s and p come by value: no store can change a local, so their fields stay in registers. */
 INLINE void walk(loop_id loop, muster_span s, pass p, double sums[2])
 {
-    vec_sum first[LINE_VECS];
-    vec_sum second[LINE_VECS];
+    partial_sums partial;
     for (int k = 0; k < LINE_VECS; k++)
-        first[k] = second[k] = vec_sum_zero();
-    bool updates = loop != LOOP_NORM && loop != LOOP_CAST;
-    int64_t copy_lag = updates ? 2 * STAGE_ELEMS : 0;
-    for (int64_t i = 0; i < s.n_elems + copy_lag; i += LINE_ELEMS) {
-        if (has_line(&s, i)) {
-            prefetch_line(loop, &s, i);
-#pragma GCC unroll 4
-            for (int64_t k = 0; k < LINE_VECS; k++)
-                step(loop, &s, &p, i + k * VEC_LANES, &first[k], &second[k]);
-        }
-        if (loop == LOOP_ADAM && has_line(&s, i - STAGE_ELEMS))
-            adam_weights_line(&s, &p, i - STAGE_ELEMS);
-        if (updates && s.copy && has_line(&s, i - copy_lag))
-            copy_line(&s, i - copy_lag);
+        partial.first[k] = partial.second[k] = vec_sum_zero();
+    for (int64_t i = 0; i < s.n_elems + copy_lag(loop); i += LINE_ELEMS) {
+        if (try_stride(loop, s, p, i, &partial))
+            i = s.n_elems;
+        advance(loop, &s, &p, i, false, &partial);
     }
-    sums[0] += total(first);
-    sums[1] += total(second);
+    sums[0] += total(partial.first);
+    sums[1] += total(partial.second);
 }
 
 #define DEFINE_LOOP(name, loop)                                                                    \
