@@ -13,11 +13,14 @@ from muster.native.library import Error
 from muster.schedule import Schedule
 from muster.zero.handover import is_handed_over
 
+_OWN_SCHEDULES = "WarmupLR, WarmupDecayLR, WarmupCosineLR, OneCycle, LRRangeTest"
+
 
 def _construct(home: ModuleType, name: str, place: str, first: Any, arguments: Any) -> Any:
     classes = {key.lower(): kind for key, kind in vars(home).items() if isinstance(kind, type)}
     if name.lower() not in classes:
-        raise Error(f"{place}: {name!r} is neither muster's nor a class of {home.__name__}")
+        own = _OWN_SCHEDULES if home is torch.optim.lr_scheduler else ", ".join(optim.__all__)
+        raise Error(f"{place}: the type is {name!r}; use {own}, or a class of {home.__name__}")
     try:
         return classes[name.lower()](first, **arguments)
     except (TypeError, ValueError, KeyError) as error:

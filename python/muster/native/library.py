@@ -16,6 +16,8 @@ TYPES = (torch.float32, torch.bfloat16, torch.float16)
 class Error(RuntimeError):
     """Something that muster refuses or cannot do. The message names the cause."""
 
+    __module__ = "muster"
+
 
 class _Message(ctypes.Structure):
     c_name = "muster_error"

@@ -154,6 +154,8 @@ def wrong_arguments_are_named():
         "another optimizer": {"lr_scheduler": torch.optim.lr_scheduler.StepLR(stranger, 1)},
         "cannot be divided": {"training_data": iter([1])},
         "already belongs": {"optimizer": start().optimizer},
+        "'FusedAdam'; use .*AdamW": {"config": configure(optimizer=("FusedAdam", {}))},
+        "'cosine'; use .*WarmupCosineLR": {"config": configure(scheduler={"type": "cosine"})},
         "RMSprop refuses its params.*nesterov": {
             "config": configure(optimizer=("RMSprop", {"nesterov": True}))
         },
