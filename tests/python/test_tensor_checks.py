@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.testing import assert_close
 
 import muster
 from muster.native import kernels
@@ -10,6 +11,15 @@ pytestmark = pytest.mark.core
 
 
 ADAM = kernels.Group(kernels.Rule.ADAM, step=1, lr=0.5, beta1=0.9, beta2=0.999, eps=1e-8)
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+def assert_same(found, expected):
+    assert_close(found, expected, atol=0, rtol=0)
+
 
 # Each makes, from a good array of 12 elements, one that C must not see.
 WRONG_KINDS = {
@@ -42,7 +52,7 @@ def span_of(weights, grads, mean, square, copy):
 def test_good_arrays_reach_the_kernels():
     arrays = good_arrays()
     kernels.HostSpans([span_of(**arrays)]).step([ADAM], grad_scale=0.5)
-    assert_follows(arrays["mean"], torch.full((12,), 0.95))
+    assert_close(arrays["mean"], torch.full((12,), 0.95), atol=1e-7, rtol=0)
     assert_same(arrays["copy"], arrays["weights"].bfloat16())
     assert kernels.sum_squares([arrays["grads"], torch.full((2,), 3.0).half()]) == 30
     kernels.cast(arrays["grads"], arrays["copy"])
