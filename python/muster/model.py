@@ -101,7 +101,7 @@ def _check_is_plain(name: str, param: Parameter) -> None:
 
 
 def place(model: Module, roster: Roster, storage: Storage, mesh: Mesh) -> None:
-    """Casts the parameters and moves them to the device. Buffers move, and keep their type."""
+    """Casts the parameters and moves the model. Buffers keep their type, bar running statistics."""
     device = mesh.device.torch_device
     for param in (*roster.trained.values(), *roster.others.values()):
         if storage.casts_model and param.dtype in (*TYPES, torch.float64):

@@ -58,11 +58,8 @@ MUSTER_BINDING int muster_config_load(config_source origin, const char *input, i
 
 MUSTER_BINDING void muster_config_free(muster_config *config);
 
-/* Sets *out to what Python acts on, as a JSON object with the names of the fields above:
- * total_batch, micro_batch, n_accumulation_steps, casts_inputs, max_grad_norm, stage,
- * offloads_optimizer, allows_untested_optimizer, optimizer_*, scheduler_*, loader_drops_last,
- * report_file, warnings and document; and has_schedule. The document and the arguments are
- * objects, not strings. Free it with muster_string_free(). */
+/* Sets *out to what Python acts on: a JSON object with the fields of Settings, in
+ * python/muster/native/config.py. Free it with muster_string_free(). */
 MUSTER_BINDING int muster_config_export(const muster_config *config, char **out, muster_error *err);
 
 /* Sets *out to a line "KEY\tVALUE\n" for each setting that all ranks must share, under the key that

@@ -20,9 +20,7 @@ int muster_config_export(const muster_config *config, char **out, muster_error *
     json_add_integer(&json, "micro_batch", config->micro_batch);
     json_add_integer(&json, "n_accumulation_steps", config->n_accumulation_steps);
     json_add_bool(&json, "casts_inputs", config->casts_inputs);
-    hjson_write_real(&json, "max_grad_norm", config->max_grad_norm);
     json_add_integer(&json, "stage", config->stage);
-    json_add_bool(&json, "offloads_optimizer", config->offloads_optimizer);
     json_add_bool(&json, "allows_untested_optimizer", config->allows_untested_optimizer);
     json_add_string(&json, "optimizer_class", config->optimizer_class);
     json_add_bool(&json, "optimizer_is_builtin", config->optimizer_is_builtin);

@@ -4,7 +4,7 @@ import enum
 from ctypes import POINTER, Structure, c_bool, c_char_p, c_double, c_int, c_int64, c_void_p
 
 from muster.native.config import Config
-from muster.native.library import OUT, Fallible, Function, encode, fetch_string, take_string
+from muster.native.library import OUT, Fallible, Function, counts, encode, fetch_string, take_string
 from muster.native.plan import Storage
 
 
@@ -12,7 +12,7 @@ class Identity(Structure):
     c_name = "rank_identity"
     _fields_ = (
         ("is_launched", c_bool),
-        *((name, c_int64) for name in ("rank", "n_ranks", "local_rank", "n_unaware_tasks")),
+        *counts("rank n_ranks local_rank n_unaware_tasks"),
     )
 
     def __init__(self) -> None:
@@ -37,8 +37,8 @@ class Ledger(Structure):
     c_name = "muster_ledger"
     _fields_ = (
         ("boundary", c_int),
-        *((name, c_int64) for name in ("n_micro_steps", "n_updates", "n_samples")),
-        *((name, c_int64) for name in ("n_skipped", "n_skipped_in_a_row")),
+        *counts("n_micro_steps n_updates n_samples"),
+        *counts("n_skipped n_skipped_in_a_row"),
         ("scaling", _LossScale),
         ("overflowed", c_bool),
         ("grad_norm", c_double),
@@ -75,7 +75,7 @@ class Opening(Structure):
     c_name = "report_opening"
     _fields_ = (
         *((name, c_char_p) for name in ("device", "backend", "optimizer", "updater")),
-        *((name, c_int64) for name in ("n_trained_elems", "n_untrained_elems", "n_buckets")),
+        *counts("n_trained_elems n_untrained_elems n_buckets"),
     )
 
     def report(self, config: Config, storage: Storage) -> str:

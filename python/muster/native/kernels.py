@@ -167,6 +167,11 @@ class Template:
         return True
 
 
+def check_groups(groups: Sequence[Group]) -> None:
+    """A step over no spans, so that C's ranges are the only ones, whoever is to use the groups."""
+    HostSpans([]).step(groups)
+
+
 def sum_squares(arrays: Sequence[Tensor]) -> float:
     """Finite exactly when every element is."""
     table = b"".join(

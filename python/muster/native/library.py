@@ -69,6 +69,11 @@ _version = Function("muster_version_get", ctypes.c_char_p)
 _free_string = Function("muster_string_free", None, ctypes.c_void_p)
 
 
+def counts(names: str) -> list[tuple[str, Any]]:
+    """A structure's int64_t fields, from their names with spaces between."""
+    return [(name, ctypes.c_int64) for name in names.split()]
+
+
 def version() -> str:
     return str(_version().decode())
 

@@ -9,13 +9,9 @@ from typing import Any, TypeVar
 import torch
 
 from muster.native.config import Config
-from muster.native.library import OUT, TYPES, Fallible, Function, create, encode
+from muster.native.library import OUT, TYPES, Fallible, Function, counts, create, encode
 
 T = TypeVar("T")
-
-
-def _counts(names: str) -> list[tuple[str, Any]]:
-    return [(name, c_int64) for name in names.split()]
 
 
 class Storage(Structure):
@@ -32,7 +28,7 @@ class Storage(Structure):
 
 class Range(Structure):
     c_name = "layout_range"
-    _fields_ = _counts("first count")
+    _fields_ = counts("first count")
 
     def of(self, items: list[T]) -> list[T]:
         return items[self.first : self.first + self.count]
@@ -40,18 +36,18 @@ class Range(Structure):
 
 class Slab(Structure):
     c_name = "layout_slab"
-    _fields_ = (*_counts("n_elems"), ("params", Range), ("buckets", Range))
+    _fields_ = (*counts("n_elems"), ("params", Range), ("buckets", Range))
 
 
 class Param(Structure):
     c_name = "layout_param"
-    _fields_ = (*_counts("slab offset n_elems"), ("pieces", Range))
+    _fields_ = (*counts("slab offset n_elems"), ("pieces", Range))
 
 
 class Bucket(Structure):
     c_name = "layout_bucket"
     _fields_ = (
-        *_counts("slab offset n_elems shard_offset shard_elems"),
+        *counts("slab offset n_elems shard_offset shard_elems"),
         ("pieces", Range),
         ("spans", Range),
     )
@@ -62,7 +58,7 @@ class Bucket(Structure):
 
 class Part(Structure):
     c_name = "layout_part"
-    _fields_ = _counts("param param_offset bucket offset n_elems")
+    _fields_ = counts("param param_offset bucket offset n_elems")
 
     def within(self, arrays: Sequence[torch.Tensor]) -> torch.Tensor:
         """A piece among whole buckets, or a span among shards."""
@@ -77,7 +73,7 @@ class Part(Structure):
 class _Tables(Structure):
     c_name = "muster_layout"
     _fields_ = (
-        *_counts("n_shards max_bucket_elems n_slabs n_params n_buckets n_pieces n_spans"),
+        *counts("n_shards max_bucket_elems n_slabs n_params n_buckets n_pieces n_spans"),
         ("slabs", POINTER(Slab)),
         ("params", POINTER(Param)),
         ("buckets", POINTER(Bucket)),
@@ -114,7 +110,7 @@ class Instruction(Structure):
         ("op", c_int),
         ("at_home", c_bool),
         ("adds", c_bool),
-        *_counts("bucket slot piece offset n_elems"),
+        *counts("bucket slot piece offset n_elems"),
     )
 
 

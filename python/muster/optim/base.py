@@ -54,10 +54,9 @@ class KernelOptimizer(torch.optim.Optimizer):
         super().add_param_group(param_group)
 
     def _check(self, group: dict[str, Any]) -> None:
-        """A step over no spans, so that C's ranges are the only ones."""
         try:
             self._recipe.initial_state(group)
-            HostSpans([]).step([self._recipe.describe(group, 1)])
+            kernels.check_groups([self._recipe.describe(group, 1)])
         except Error as error:
             raise ValueError(f"{type(self).__name__}: {error}") from None
 

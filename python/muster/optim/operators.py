@@ -79,7 +79,9 @@ class DeviceSpans:
         for group, lists in self._each(groups):
             _update_moments(group, lists, _gradients(group, lists, adds_decay=False))
             pairs = zip(lists.weights, _lamb_directions(group, lists), strict=True)
-            norms = torch.stack([_norm(tensor) for pair in pairs for tensor in pair]).view(-1, 2)
+            norms = torch.stack([wide_norm(tensor) for pair in pairs for tensor in pair]).view(
+                -1, 2
+            )
             for index, pair in zip(lists.indices, norms.tolist(), strict=True):
                 sums[2 * index : 2 * index + 2] = (norm * norm for norm in pair)
         return sums
@@ -94,7 +96,8 @@ class DeviceSpans:
             torch._foreach_add_(lists.weights, directions)
 
 
-def _norm(tensor: Tensor) -> Tensor:
+def wide_norm(tensor: Tensor) -> Tensor:
+    """In fp32 at the least, since the norm of 16-bit values can overflow their type."""
     dtype = torch.promote_types(tensor.dtype, torch.float32)
     norm: Tensor = torch.linalg.vector_norm(tensor, dtype=dtype)
     return norm

@@ -9,6 +9,7 @@ from muster.device import Device, split
 from muster.native import kernels
 from muster.native.library import TYPES
 from muster.native.plan import Instruction, Layout, Storage
+from muster.optim.operators import wide_norm
 from muster.zero.collectives import Collectives, Wait
 
 
@@ -100,7 +101,7 @@ class Gradients:
     def sum_squares(self) -> Tensor | float:
         if self._device.is_host:
             return kernels.sum_squares(self.shards)
-        return torch.stack([_norm(shard) for shard in self.shards]).square().sum()
+        return torch.stack([wide_norm(shard) for shard in self.shards]).square().sum()
 
 
 class OffloadedGradients(Gradients):
@@ -128,7 +129,7 @@ class OffloadedGradients(Gradients):
                 total = staging.add_(total)
             elif total.dtype is not shard.dtype:
                 total = staging.copy_(total)
-            self._norms[order.bucket].copy_(_norm(total))
+            self._norms[order.bucket].copy_(wide_norm(total))
             self._device.transfer(total, shard)
             self._crossings[order.slot] = self._device.record()
 
@@ -137,8 +138,3 @@ class OffloadedGradients(Gradients):
 
     def sum_squares(self) -> Tensor:
         return self._norms.square().sum()
-
-
-def _norm(shard: Tensor) -> Tensor:
-    norm: Tensor = torch.linalg.vector_norm(shard, dtype=torch.float32)
-    return norm

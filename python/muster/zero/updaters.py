@@ -128,8 +128,7 @@ class RuleUpdater(Updater):
                 self._connect()
             groups, step = self._handover.optimizer.param_groups, self._state.advance()
             self._groups = [self._recipe.describe(group, step) for group in groups]
-            # The kernels check the settings, whoever is to use them.
-            HostSpans([]).step(self._groups)
+            kernels.check_groups(self._groups)
             self._grad_scale = grad_scale
             if self._recipe.rule is Rule.LAMB:
                 self._total_lamb_sums()
