@@ -28,9 +28,16 @@ typedef struct muster_config {
     double max_grad_norm;           /* 0: no clipping */
 
     int stage;
-    bool offloads_optimizer;
+    bool offloads_optimizer; /* to host memory or to disk */
+    char *disk_folder;       /* NULL, or where the optimizer's state goes on disk */
+    bool offloads_params;    /* to host memory; only ever at stage 3 */
     bool allows_untested_optimizer;
     int64_t max_bucket_elems; /* the smaller of reduce_bucket_size and allgather_bucket_size */
+
+    /* Stage 3. Sizes count elements of whole parameters. */
+    int64_t persistence_elems;  /* a parameter of at most this size stays whole... */
+    int64_t max_resident_elems; /* ...while all such come to no more than this */
+    int64_t max_prefetch_elems, max_live_elems;
 
     char *optimizer_class;     /* NULL, a class of muster.optim, or a name to find in torch.optim */
     bool optimizer_is_builtin; /* it is a class of muster.optim */

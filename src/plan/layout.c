@@ -13,7 +13,7 @@
 #define LARGEST_USEFUL_BUCKET (INT64_C(1) << 26)
 #define MOST_BUCKETS_PER_MODEL 16384
 
-static int sum_sizes(const int64_t *sizes, int64_t n_params, int64_t *total, muster_error *err)
+int layout_sum_sizes(const int64_t *sizes, int64_t n_params, int64_t *total, muster_error *err)
 {
     *total = 0;
     for (int64_t i = 0; i < n_params; i++) {
@@ -36,16 +36,21 @@ static int64_t choose_limit(int64_t total, int64_t ceiling, int64_t grain)
 }
 
 /* A slab closes once it is half a bucket long, so small parameters ride with their neighbours.
- * Where slabs are not cut, it also closes before a parameter that would take it past the limit. */
-static void fill_slabs(muster_layout *layout, const int64_t *sizes, int64_t limit, bool cuts_slabs)
+ * Where slabs are not cut, it also closes before a parameter that would take it past the limit.
+ * A block's slab closes with the block. */
+static void fill_slabs(muster_layout *layout, const int64_t *sizes, const int64_t *blocks,
+                       int64_t limit, bool cuts_slabs)
 {
     layout_slab *slab = NULL;
     for (int64_t i = 0; i < layout->n_params; i++) {
         int64_t padded = round_up(sizes[i], LAYOUT_ALIGNMENT);
         int64_t filled = slab ? slab->n_elems : 0;
         bool is_full = 2 * filled >= limit || (!cuts_slabs && filled + padded > limit);
-        if (!slab || (is_full && filled > 0 && padded > 0)) {
+        int64_t block = blocks ? blocks[i] : LAYOUT_RESIDENT;
+        bool closes = block == LAYOUT_RESIDENT && is_full && filled > 0 && padded > 0;
+        if (!slab || block != slab->block || closes) {
             slab = &layout->slabs[layout->n_slabs++];
+            slab->block = block;
             slab->params.first = i;
         }
         layout->params[i] = (layout_param){
@@ -130,7 +135,7 @@ static void find_parts(muster_layout *layout, int64_t index)
 }
 
 static bool build(muster_layout *layout, const muster_config *config, int64_t rank,
-                  const int64_t *sizes, int64_t total)
+                  const int64_t *sizes, const int64_t *blocks, int64_t total)
 {
     /* At stage 0 an optimizer may need whole tensors, and nothing is saved by cutting them. */
     bool is_sharded = config->stage > 0;
@@ -142,7 +147,7 @@ static bool build(muster_layout *layout, const muster_config *config, int64_t ra
     layout->params = array_create(layout->n_params, sizeof *layout->params);
     if (!layout->slabs || !layout->params)
         return false;
-    fill_slabs(layout, sizes, limit, is_sharded);
+    fill_slabs(layout, sizes, blocks, limit, is_sharded);
     count_buckets(layout, limit, grain, is_sharded);
 
     /* Each end of a bucket cuts at most one parameter in two. */
@@ -160,18 +165,19 @@ static bool build(muster_layout *layout, const muster_config *config, int64_t ra
 }
 
 int muster_layout_create(const muster_config *config, int64_t rank, const int64_t *sizes,
-                         int64_t n_params, muster_layout **out, muster_error *err)
+                         const int64_t *blocks, int64_t n_params, muster_layout **out,
+                         muster_error *err)
 {
     if (rank < 0 || rank >= config->n_ranks)
         return FAIL(err, "there is no rank %" PRId64 " among %" PRId64, rank, config->n_ranks);
     int64_t total = 0;
-    if (sum_sizes(sizes, n_params, &total, err) < 0)
+    if (layout_sum_sizes(sizes, n_params, &total, err) < 0)
         return -1;
     muster_layout *layout = calloc(1, sizeof *layout);
     if (!layout)
         return FAIL_MEMORY(err);
     layout->n_params = n_params;
-    if (!build(layout, config, rank, sizes, total)) {
+    if (!build(layout, config, rank, sizes, blocks, total)) {
         muster_layout_free(layout);
         return FAIL_MEMORY(err);
     }

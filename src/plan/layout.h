@@ -1,6 +1,6 @@
 /* Where every trained element lies.
  *
- *   slab    one allocation that holds whole parameters, in the order of use
+ *   slab    one allocation that holds whole parameters, in the order of use; what stage 3 gathers
  *   bucket  a slab, or an even cut of a large one: what one collective carries
  *   piece   the part of one parameter that lies in one bucket
  *   shard   one rank's even cut of a bucket; at stage 0 the whole bucket
@@ -20,6 +20,8 @@
 #define LAYOUT_ALIGNMENT 64
 /* Far beyond any model, and low enough that no sum of sizes can overflow. */
 #define LAYOUT_MAX_ELEMS (INT64_C(1) << 50)
+/* In place of a block: the weights are always whole. See blocks.h. */
+#define LAYOUT_RESIDENT (-1)
 
 typedef struct {
     int64_t first, count;
@@ -27,6 +29,7 @@ typedef struct {
 
 typedef struct {
     int64_t n_elems;
+    int64_t block;
     layout_range params, buckets;
 } layout_slab;
 
@@ -61,11 +64,15 @@ typedef struct muster_layout {
 /* Lays out parameters of the given sizes for one rank. No bucket is larger than the configuration
  * allows, with three exceptions: a shard is at least LAYOUT_ALIGNMENT long, a ceiling that would
  * give tens of thousands of buckets is raised, and stage 0 never cuts a parameter.
+ * `blocks` is NULL, or gives each parameter's block: consecutive ones of a block make one slab.
  * On success the caller frees *out with muster_layout_free(); on failure *out is untouched. */
 MUSTER_BINDING int muster_layout_create(const muster_config *config, int64_t rank,
-                                        const int64_t *sizes, int64_t n_params, muster_layout **out,
-                                        muster_error *err);
+                                        const int64_t *sizes, const int64_t *blocks,
+                                        int64_t n_params, muster_layout **out, muster_error *err);
 
 MUSTER_BINDING void muster_layout_free(muster_layout *layout);
+
+/* Adds up the sizes, each padded, and fails if they are out of range. */
+int layout_sum_sizes(const int64_t *sizes, int64_t n_params, int64_t *total, muster_error *err);
 
 #endif

@@ -55,6 +55,8 @@ int muster_storage_plan(const muster_config *config, bool has_device, const char
         .weight_type = config->precision,
         .casts_model = config->precision != MUSTER_FP32,
         .is_offloaded = config->offloads_optimizer && has_device,
+        .offloads_weights = config->offloads_params && has_device,
+        .is_on_disk = config->disk_folder != NULL,
     };
     if (check_castable(names, types, n_params, err) < 0)
         return -1;

@@ -13,6 +13,8 @@ typedef struct {
     muster_type communication_type; /* the pool's buffers */
     bool casts_model;               /* the configuration names a precision */
     bool is_offloaded;              /* shards are in host memory, and the model is not */
+    bool offloads_weights;          /* likewise the shards of the weights that stage 3 gathers */
+    bool is_on_disk;                /* moments are, and masters unless the weights are their own */
     bool has_homes;                 /* each bucket keeps a whole gradient buffer: see sequencer.h */
 } storage_plan;
 

@@ -18,7 +18,8 @@ class Storage(Structure):
     c_name = "storage_plan"
     _fields_ = (
         *((name, c_int) for name in ("weight_type", "accumulation_type", "communication_type")),
-        *((name, c_bool) for name in ("casts_model", "is_offloaded", "has_homes")),
+        *((name, c_bool) for name in ("casts_model", "is_offloaded", "offloads_weights")),
+        *((name, c_bool) for name in ("is_on_disk", "has_homes")),
     )
 
     @property
@@ -36,7 +37,7 @@ class Range(Structure):
 
 class Slab(Structure):
     c_name = "layout_slab"
-    _fields_ = (*counts("n_elems"), ("params", Range), ("buckets", Range))
+    _fields_ = (*counts("n_elems block"), ("params", Range), ("buckets", Range))
 
 
 class Param(Structure):
@@ -116,7 +117,7 @@ class Instruction(Structure):
 
 _NAMES, _INTEGERS = POINTER(c_char_p), POINTER(c_int64)
 _plan = Fallible("muster_storage_plan", c_void_p, c_bool, _NAMES, _NAMES, c_int64, POINTER(Storage))
-_create_layout = Fallible("muster_layout_create", c_void_p, c_int64, _INTEGERS, c_int64, OUT)
+_create_layout = Fallible("muster_layout_create", c_void_p, c_int64, *[_INTEGERS] * 2, c_int64, OUT)
 _free_layout = Function("muster_layout_free", None, c_void_p)
 _create_sequencer = Fallible("muster_sequencer_create", c_void_p, c_bool, OUT)
 _free_sequencer = Function("muster_sequencer_free", None, c_void_p)
@@ -141,7 +142,7 @@ def _copy(items: Any, count: int) -> list[Any]:
 
 class Layout:
     def __init__(self, config: Config, rank: int, sizes: Sequence[int]) -> None:
-        arguments = config.handle, rank, (c_int64 * len(sizes))(*sizes), len(sizes)
+        arguments = config.handle, rank, (c_int64 * len(sizes))(*sizes), None, len(sizes)
         self.handle = create(self, _create_layout, _free_layout, *arguments)
         tables = ctypes.cast(self.handle, POINTER(_Tables)).contents
         self.n_shards: int = tables.n_shards

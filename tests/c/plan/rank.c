@@ -34,7 +34,8 @@ void rank_open(rank *r, network *net, int64_t index)
     muster_config config = {
         .n_ranks = job->n_ranks, .stage = job->stage, .max_bucket_elems = job->max_bucket_elems};
     *r = (rank){.net = net, .seed = job->seed * CLUSTER_MAX_RANKS + (uint64_t)index};
-    EXPECT(net, !muster_layout_create(&config, index, job->sizes, job->n_params, &r->layout, NULL));
+    EXPECT(net, !muster_layout_create(&config, index, job->sizes, NULL, job->n_params, &r->layout,
+                                      NULL));
     r->held = allocate(r->layout->n_pieces, sizeof *r->held);
     r->buckets = allocate(r->layout->n_buckets, sizeof *r->buckets);
     for (int64_t i = 0; i < r->layout->n_buckets; i++) {

@@ -24,7 +24,7 @@ static muster_layout *lay_out(const model *m, int64_t rank)
 {
     muster_layout *layout = NULL;
     muster_error err;
-    require(muster_layout_create(&m->config, rank, m->sizes, m->n_params, &layout, &err) == 0,
+    require(muster_layout_create(&m->config, rank, m->sizes, NULL, m->n_params, &layout, &err) == 0,
             "%s\n", err.message);
     return layout;
 }
@@ -264,8 +264,8 @@ static void expect_refused(const model *m, int64_t rank, const char *message)
 {
     muster_layout *layout = NULL;
     muster_error err;
-    assert_int_equal(muster_layout_create(&m->config, rank, m->sizes, m->n_params, &layout, &err),
-                     -1);
+    assert_int_equal(
+        muster_layout_create(&m->config, rank, m->sizes, NULL, m->n_params, &layout, &err), -1);
     assert_null(layout);
     assert_contains(err.message, message);
     muster_layout_free(layout);
