@@ -22,6 +22,13 @@ static int read_loop(const section *root, muster_config *config)
     config->steps_per_print = period > KEY_MAX_COUNT ? 0 : (int64_t)period;
     config->loader_drops_last = section_flag(root, "dataloader_drop_last");
     config->max_skipped_updates = section_count(&own, "max_skipped_updates");
+    config->checks_memory = section_flag(&own, "check_memory");
+
+    section checkpoint = section_enter(root, "checkpoint");
+    if (section_flag(&checkpoint, "use_node_local_storage"))
+        section_warn(
+            &checkpoint, "use_node_local_storage",
+            ", but a checkpoint needs one folder that all ranks share; save to such a one");
 
     const hjson_value *report_file = section_given(&own, "report_file");
     if (!report_file)
@@ -32,12 +39,27 @@ static int read_loop(const section *root, muster_config *config)
     return config->report_file ? 0 : FAIL_MEMORY(root->source->err);
 }
 
+static int read_final(const section *root, muster_config *config)
+{
+    if (read_optimizer(root, config) || read_scheduler(root, config) || read_loop(root, config))
+        return -1;
+    return read_batch(root, config);
+}
+
+static int read_draft(const section *root, muster_config *config)
+{
+    section optimizer = section_enter(root, "optimizer");
+    if (section_given(&optimizer, "type") && read_optimizer(root, config))
+        return -1;
+    read_draft_batch(root, config);
+    return read_loop(root, config);
+}
+
 static int read_all(source *s, muster_config *config)
 {
     section root = section_root(s);
     if (section_check(&root) || read_precision(&root, config) || read_zero(&root, config) ||
-        read_optimizer(&root, config) || read_scheduler(&root, config) ||
-        read_loop(&root, config) || read_batch(&root, config))
+        (s->is_draft ? read_draft : read_final)(&root, config))
         return -1;
     text document = {0};
     hjson_write(&document, NULL, &s->root);
@@ -46,8 +68,8 @@ static int read_all(source *s, muster_config *config)
     return source_finish_warnings(s, &config->warnings);
 }
 
-int muster_config_load(config_source origin, const char *input, int64_t n_ranks,
-                       muster_config **out, muster_error *err)
+static int load(config_source origin, const char *input, int64_t n_ranks, bool is_draft,
+                muster_config **out, muster_error *err)
 {
     if (n_ranks < 1 || n_ranks > INT32_MAX)
         return FAIL(err, "the number of ranks is %" PRId64 "; use 1 to %d", n_ranks, INT32_MAX);
@@ -57,6 +79,7 @@ int muster_config_load(config_source origin, const char *input, int64_t n_ranks,
     config->n_ranks = n_ranks;
     source s;
     int status = source_read(origin, input, &s, err);
+    s.is_draft = is_draft;
     if (status == 0)
         status = read_all(&s, config);
     source_clear(&s);
@@ -67,10 +90,26 @@ int muster_config_load(config_source origin, const char *input, int64_t n_ranks,
     return status;
 }
 
+int muster_config_load(config_source origin, const char *input, int64_t n_ranks,
+                       muster_config **out, muster_error *err)
+{
+    return load(origin, input, n_ranks, false, out, err);
+}
+
+int muster_config_load_draft(config_source origin, const char *input, int64_t n_ranks,
+                             muster_config **out, muster_error *err)
+{
+    return load(origin, input, n_ranks, true, out, err);
+}
+
 void muster_config_free(muster_config *config)
 {
     if (!config)
         return;
+    free(config->disk_folder);
+    free(config->leaf_classes);
+    free(config->leaf_names);
+    free(config->leaf_suffixes);
     free(config->optimizer_class);
     free(config->optimizer_arguments);
     free(config->optimizer_place);

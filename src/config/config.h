@@ -38,6 +38,8 @@ typedef struct muster_config {
     int64_t persistence_elems;  /* a parameter of at most this size stays whole... */
     int64_t max_resident_elems; /* ...while all such come to no more than this */
     int64_t max_prefetch_elems, max_live_elems;
+    bool gathers_on_save;
+    char *leaf_classes, *leaf_names, *leaf_suffixes; /* as JSON lists; NULL below stage 3 */
 
     char *optimizer_class;     /* NULL, a class of muster.optim, or a name to find in torch.optim */
     bool optimizer_is_builtin; /* it is a class of muster.optim */
@@ -53,6 +55,7 @@ typedef struct muster_config {
     int64_t steps_per_print;     /* 0: never */
     int64_t max_skipped_updates; /* in a row */
     char *report_file;           /* NULL, or where reports also go as JSON lines */
+    bool checks_memory;
 
     char *warnings; /* whole lines; empty if there are none */
     char *document; /* the user's configuration as strict JSON */
@@ -62,6 +65,13 @@ typedef struct muster_config {
  * *out with muster_config_free(); on failure *out is untouched. */
 MUSTER_BINDING int muster_config_load(config_source origin, const char *input, int64_t n_ranks,
                                       muster_config **out, muster_error *err);
+
+/* The same for a configuration that a client has yet to complete, which is good for planning but
+ * not for training. The scheduler is not read, an optimizer.type of "auto" is none, and batch sizes
+ * that are missing or break the batch rule give way to 1 (in the second case with a warning). */
+MUSTER_BINDING int muster_config_load_draft(config_source origin, const char *input,
+                                            int64_t n_ranks, muster_config **out,
+                                            muster_error *err);
 
 MUSTER_BINDING void muster_config_free(muster_config *config);
 

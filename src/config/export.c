@@ -12,6 +12,11 @@
 #include "base/number.h"
 #include "base/type.h"
 
+static const char *list_or_empty(const char *list)
+{
+    return list ? list : "[]";
+}
+
 int muster_config_export(const muster_config *config, char **out, muster_error *err)
 {
     text json = {0};
@@ -20,7 +25,14 @@ int muster_config_export(const muster_config *config, char **out, muster_error *
     json_add_integer(&json, "micro_batch", config->micro_batch);
     json_add_integer(&json, "n_accumulation_steps", config->n_accumulation_steps);
     json_add_bool(&json, "casts_inputs", config->casts_inputs);
+    json_add_string(&json, "precision", type_name(config->precision));
     json_add_integer(&json, "stage", config->stage);
+    json_add_string(&json, "disk_folder", config->disk_folder);
+    json_add_bool(&json, "offloads_params", config->offloads_params);
+    json_add_bool(&json, "gathers_on_save", config->gathers_on_save);
+    json_add_raw(&json, "leaf_classes", list_or_empty(config->leaf_classes));
+    json_add_raw(&json, "leaf_names", list_or_empty(config->leaf_names));
+    json_add_raw(&json, "leaf_suffixes", list_or_empty(config->leaf_suffixes));
     json_add_bool(&json, "allows_untested_optimizer", config->allows_untested_optimizer);
     json_add_string(&json, "optimizer_class", config->optimizer_class);
     json_add_bool(&json, "optimizer_is_builtin", config->optimizer_is_builtin);
@@ -34,6 +46,7 @@ int muster_config_export(const muster_config *config, char **out, muster_error *
     json_add_string(&json, "scheduler_place", config->scheduler_place);
     json_add_bool(&json, "loader_drops_last", config->loader_drops_last);
     json_add_string(&json, "report_file", config->report_file);
+    json_add_bool(&json, "checks_memory", config->checks_memory);
     json_add_string(&json, "warnings", config->warnings);
     json_add_raw(&json, "document", config->document);
     json_close_object(&json);
@@ -113,6 +126,32 @@ static void describe_precision(text *t, const muster_config *config)
                   config->has_communication_type ? type_name(config->communication_type) : NULL);
 }
 
+/* The disk's path is left out: it may differ between ranks. */
+static void describe_zero(text *t, const muster_config *config)
+{
+    const char *offloaded_to = config->disk_folder ? "nvme" : "cpu";
+    describe_count(t, "zero_optimization.stage", config->stage);
+    describe_word(t, "zero_optimization.offload_optimizer.device",
+                  config->offloads_optimizer ? offloaded_to : NULL);
+    describe_count(t, "zero_optimization.reduce_bucket_size (or allgather_bucket_size, if smaller)",
+                   config->max_bucket_elems);
+    if (config->stage < 3)
+        return;
+    describe_word(t, "zero_optimization.offload_param.device",
+                  config->offloads_params ? "cpu" : NULL);
+    describe_count(t, "zero_optimization.stage3_param_persistence_threshold",
+                   config->persistence_elems);
+    describe_count(t, "zero_optimization.stage3_model_persistence_threshold",
+                   config->max_resident_elems);
+    describe_count(t, "zero_optimization.stage3_prefetch_bucket_size", config->max_prefetch_elems);
+    describe_count(t, "zero_optimization.stage3_max_live_parameters", config->max_live_elems);
+    describe_flag(t, "zero_optimization.stage3_gather_16bit_weights_on_model_save",
+                  config->gathers_on_save);
+    describe_word(t, "zero_optimization.leaf_module.classes", config->leaf_classes);
+    describe_word(t, "zero_optimization.leaf_module.names", config->leaf_names);
+    describe_word(t, "zero_optimization.leaf_module.name_suffixes", config->leaf_suffixes);
+}
+
 int muster_config_describe(const muster_config *config, char **out, muster_error *err)
 {
     text t = {0};
@@ -121,12 +160,7 @@ int muster_config_describe(const muster_config *config, char **out, muster_error
     describe_count(&t, "train_batch_size", config->total_batch);
     describe_precision(&t, config);
     describe_number(&t, "gradient_clipping", config->max_grad_norm);
-    describe_count(&t, "zero_optimization.stage", config->stage);
-    describe_word(&t, "zero_optimization.offload_optimizer.device",
-                  config->offloads_optimizer ? "cpu" : NULL);
-    describe_count(&t,
-                   "zero_optimization.reduce_bucket_size (or allgather_bucket_size, if smaller)",
-                   config->max_bucket_elems);
+    describe_zero(&t, config);
     describe_flag(&t, "zero_allow_untested_optimizer", config->allows_untested_optimizer);
     describe_word(&t, "optimizer.type", config->optimizer_class);
     describe_arguments(&t, "optimizer", config->optimizer_arguments);
@@ -136,5 +170,6 @@ int muster_config_describe(const muster_config *config, char **out, muster_error
     describe_flag(&t, "dataloader_drop_last", config->loader_drops_last);
     describe_count(&t, "steps_per_print", config->steps_per_print);
     describe_count(&t, "muster.max_skipped_updates", config->max_skipped_updates);
+    describe_flag(&t, "muster.check_memory", config->checks_memory);
     return text_finish(&t, out, err);
 }

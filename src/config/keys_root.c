@@ -199,6 +199,7 @@ static const key SCHEDULER_KEYS[] = {
 static const key MUSTER_KEYS[] = {
     {NUMBER("max_skipped_updates", 50, RANGE_POSITIVE_COUNT)},
     {.name = "report_file", .kind = KEY_STRING},
+    {FLAG("check_memory"), .fallback = true},
     {0},
 };
 

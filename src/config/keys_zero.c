@@ -1,21 +1,23 @@
-/* The keys under zero_optimization. */
+/* The keys under zero_optimization. Those that only stage 3 or the disk reads are hints here, since
+ * they mean nothing otherwise; read_zero() holds them to more where they take effect. */
 #include "config/key.h"
 
 #include <math.h>
 
 #define SIZE(key_name) HINT(key_name, KEY_NUMBER), .range = &RANGE_SIZE
 #define STAGE3(key_name) .alias = "stage3_" key_name, .name = (key_name), .tier = TIER_HINT
+#define STAGE3_SIZE(key_name, key_fallback)                                                        \
+    STAGE3(key_name), .kind = KEY_NUMBER, .range = &RANGE_SIZE, .fallback = (key_fallback)
 
 /* Clients derive sizes from the model's width, so they need not be whole. */
 static const key_range RANGE_SIZE = {0, INFINITY, false, "a number, 0 or more"};
-/* Stage 3 and NVMe pass the check, for read_zero() to refuse by name. No message offers them. */
-static const key_range RANGE_STAGE = {0, 3, true, "0, 1 or 2"};
+static const key_range RANGE_STAGE = {0, 3, true, "0, 1, 2 or 3"};
 
 static const key_choice DEVICES[] = {
     {"none", DEVICE_NONE}, {"cpu", DEVICE_CPU}, {"nvme", DEVICE_NVME}, {0}};
 
 static const key OFFLOAD_OPTIMIZER_KEYS[] = {
-    {CHOICE("device", DEVICE_NONE, DEVICES), .advice = "use \"cpu\" or \"none\""},
+    {CHOICE("device", DEVICE_NONE, DEVICES)},
     {HINT("nvme_path", KEY_ANY)},
     {HINT("pin_memory", KEY_BOOL)},
     {SIZE("buffer_count")},
@@ -30,7 +32,7 @@ static const key OFFLOAD_OPTIMIZER_KEYS[] = {
 };
 
 static const key OFFLOAD_PARAM_KEYS[] = {
-    {CHOICE("device", DEVICE_NONE, DEVICES)},
+    {CHOICE("device", DEVICE_NONE, DEVICES), .advice = "use \"cpu\" or \"none\""},
     {HINT("nvme_path", KEY_ANY)},
     {HINT("pin_memory", KEY_BOOL)},
     {SIZE("buffer_count")},
@@ -80,12 +82,12 @@ const key ZERO_KEYS[] = {
     {HINT("mics_shard_size", KEY_ANY)},
     {HINT("zeropp_loco_param", KEY_ANY)},
     {SECTION("leaf_module", LEAF_KEYS), .tier = TIER_HINT},
-    {STAGE3("prefetch_bucket_size"), .kind = KEY_NUMBER, .range = &RANGE_SIZE},
-    {STAGE3("param_persistence_threshold"), .kind = KEY_NUMBER, .range = &RANGE_SIZE},
-    {STAGE3("model_persistence_threshold"), .kind = KEY_NUMBER, .range = &RANGE_SIZE},
-    {STAGE3("max_live_parameters"), .kind = KEY_NUMBER, .range = &RANGE_SIZE},
-    {STAGE3("max_reuse_distance"), .kind = KEY_NUMBER, .range = &RANGE_SIZE},
-    {STAGE3("module_granularity_threshold"), .kind = KEY_NUMBER, .range = &RANGE_SIZE},
+    {STAGE3_SIZE("prefetch_bucket_size", 5e7)},
+    {STAGE3_SIZE("param_persistence_threshold", 1e5)},
+    {STAGE3_SIZE("model_persistence_threshold", INFINITY)},
+    {STAGE3_SIZE("max_live_parameters", 1e9)},
+    {STAGE3_SIZE("max_reuse_distance", 0)},
+    {STAGE3_SIZE("module_granularity_threshold", 0)},
     {STAGE3("gather_16bit_weights_on_model_save"), .kind = KEY_BOOL},
     {STAGE3("gather_fp16_weights_on_model_save"), .kind = KEY_BOOL},
     {STAGE3("use_all_reduce_for_fetch_params"), .kind = KEY_BOOL},

@@ -12,5 +12,6 @@ int read_optimizer(const section *root, muster_config *config);
 int read_scheduler(const section *root, muster_config *config);
 /* Needs config->n_ranks. */
 int read_batch(const section *root, muster_config *config);
+void read_draft_batch(const section *root, muster_config *config);
 
 #endif

@@ -65,3 +65,19 @@ int read_batch(const section *root, muster_config *config)
     config->n_accumulation_steps = has_micro ? n_steps * (total / product) : n_steps;
     return 0;
 }
+
+void read_draft_batch(const section *root, muster_config *config)
+{
+    config->micro_batch = 1;
+    config->n_accumulation_steps = 1;
+    config->total_batch = config->n_ranks;
+    if (!section_given(root, MICRO) && !section_given(root, TOTAL))
+        return;
+    source *s = root->source;
+    muster_error *err = s->err;
+    muster_error broken_rule;
+    s->err = &broken_rule;
+    if (read_batch(root, config) < 0)
+        text_format(&s->warnings, "%s\n", broken_rule.message);
+    s->err = err;
+}

@@ -143,7 +143,8 @@ static int refuse(const section *s, const key *row)
 static void warn_of_default(const section *s, const key *row, const hjson_value *value)
 {
     bool is_auto = value_is_auto(value);
-    if (!row->warns_of_auto || row->is_required || (!is_auto && isnan(row->fallback)))
+    if (!row->warns_of_auto || row->is_required ||
+        (is_auto ? s->source->is_draft : isnan(row->fallback)))
         return;
     text used = {0};
     add_default(row, &used);

@@ -36,6 +36,16 @@ static void add_bytes(text *t, int64_t n_bytes)
         text_format(t, "%.0f MiB", mib);
 }
 
+static void add_offloads(text *t, const storage_plan *storage)
+{
+    bool moves_optimizer = storage->is_on_disk || storage->is_offloaded;
+    if (moves_optimizer)
+        text_format(t, " with the optimizer %s",
+                    storage->is_on_disk ? "on disk" : "in host memory");
+    if (storage->offloads_weights)
+        text_format(t, " %s the parameters in host memory", moves_optimizer ? "and" : "with");
+}
+
 static void add_job_line(text *t, const muster_config *config, const storage_plan *storage,
                          const report_opening *opening)
 {
@@ -44,9 +54,9 @@ static void add_job_line(text *t, const muster_config *config, const storage_pla
     text_add_printable(t, opening->device, strlen(opening->device));
     if (config->n_ranks > 1)
         text_format(t, " over %s", opening->backend);
-    text_format(t, ", ZeRO stage %d%s, %s", config->stage,
-                storage->is_offloaded ? " with the optimizer in host memory" : "",
-                type_name(storage->weight_type));
+    text_format(t, ", ZeRO stage %d", config->stage);
+    add_offloads(t, storage);
+    text_format(t, ", %s", type_name(storage->weight_type));
     if (storage->weight_type == MUSTER_FP16)
         text_format(t, " with a %s loss scale of %.10g",
                     config->loss_scale.is_dynamic ? "dynamic" : "fixed",

@@ -25,7 +25,7 @@ static void check_fields(const muster_config *config)
     HOLDS(config->micro_batch >= 1 && config->n_accumulation_steps >= 1);
     HOLDS(config->total_batch ==
           config->micro_batch * config->n_accumulation_steps * config->n_ranks);
-    HOLDS(config->stage >= 0 && config->stage <= 2 && config->max_bucket_elems >= 1);
+    HOLDS(config->stage >= 0 && config->stage <= 3 && config->max_bucket_elems >= 1);
     HOLDS(config->max_grad_norm >= 0 && isfinite(config->max_grad_norm));
     HOLDS(config->steps_per_print >= 0 && config->max_skipped_updates >= 1);
     HOLDS(is_safe_to_print(config->warnings, "\n"));

@@ -20,6 +20,7 @@ class SchedulePoint(Structure):
 
 
 _load = Fallible("muster_config_load", c_int, c_char_p, c_int64, OUT)
+_load_draft = Fallible("muster_config_load_draft", c_int, c_char_p, c_int64, OUT)
 _free = Function("muster_config_free", None, c_void_p)
 _export = Fallible("muster_config_export", c_void_p, OUT)
 _describe = Fallible("muster_config_describe", c_void_p, OUT)
@@ -36,7 +37,14 @@ class Settings:
     micro_batch: int
     n_accumulation_steps: int
     casts_inputs: bool
+    precision: str
     stage: int
+    disk_folder: str | None
+    offloads_params: bool
+    gathers_on_save: bool
+    leaf_classes: list[str]
+    leaf_names: list[str]
+    leaf_suffixes: list[str]
     allows_untested_optimizer: bool
     optimizer_class: str | None
     optimizer_is_builtin: bool
@@ -48,6 +56,7 @@ class Settings:
     scheduler_place: str
     loader_drops_last: bool
     report_file: str | None
+    checks_memory: bool
     warnings: str
     document: dict[str, Any]
 
@@ -61,23 +70,32 @@ def _simplify(value: object) -> object:
     return str(value)
 
 
+def _spell(source: Source) -> tuple[int, str]:
+    if isinstance(source, str | os.PathLike):
+        return _FROM_ARGUMENT, os.fsdecode(source)
+    if not isinstance(source, Mapping):
+        raise Error(f"config is of type {type(source).__name__}; give a path or a dict")
+    try:
+        return _FROM_DICT, json.dumps(source, default=_simplify)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Error(f"config: the dict cannot be read as JSON: {error}") from None
+
+
 class Config:
-    def __init__(self, kind: int, text: str, n_ranks: int) -> None:
-        self.handle = create(self, _load, _free, kind, encode(text), n_ranks)
+    def __init__(self, load: Fallible, source: Source, n_ranks: int) -> None:
+        kind, text = _spell(source)
+        self.handle = create(self, load, _free, kind, encode(text), n_ranks)
         exported = json.loads(fetch_string(_export, self.handle))
         self.settings = Settings(*(exported[field.name] for field in fields(Settings)))
 
     @classmethod
     def load(cls, source: Source, n_ranks: int) -> "Config":
-        if isinstance(source, str | os.PathLike):
-            return cls(_FROM_ARGUMENT, os.fsdecode(source), n_ranks)
-        if not isinstance(source, Mapping):
-            raise Error(f"config is of type {type(source).__name__}; give a path or a dict")
-        try:
-            text = json.dumps(source, default=_simplify)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise Error(f"config: the dict cannot be read as JSON: {error}") from None
-        return cls(_FROM_DICT, text, n_ranks)
+        return cls(_load, source, n_ranks)
+
+    @classmethod
+    def load_draft(cls, source: Source, n_ranks: int) -> "Config":
+        """For use before a client has filled in the batch, the optimizer and the scheduler."""
+        return cls(_load_draft, source, n_ranks)
 
     def describe(self) -> str:
         return fetch_string(_describe, self.handle)

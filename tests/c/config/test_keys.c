@@ -73,8 +73,8 @@ TEST(what_is_not_built_is_refused_only_when_on)
     expect_refused("sparse_attention: {mode: 'fixed'}", "sparse_attention is an object, which");
     expect_refused("compression_training: {row_pruning: {shared_parameters: {enabled: true}}}",
                    "compression_training.row_pruning.shared_parameters.enabled is true");
-    expect_refused("zero_optimization: {stage: 3}", "stage is 3, which muster does not support");
-    expect_refused("zero_optimization: {offload_optimizer: {device: 'nvme'}}", "\"nvme\", which");
+    expect_refused("zero_optimization: {stage: 3, offload_param: {device: 'nvme'}}",
+                   "offload_param.device is \"nvme\", but only the optimizer's state");
     expect_silence("managed_gradient_accumulation: true\ngradient_allreduce_op: mean\n"
                    "tensor_parallel: {autotp_size: 1}\nquantize_training: {enabled: false}\n"
                    "zero_optimization: {zenflow: null, zero_quantized_weights: 'auto'}");
@@ -94,12 +94,12 @@ TEST(a_wrong_value_is_shown_with_what_would_work)
     expect_refused("fp16: true", "fp16 is true; use an object, such as {\"enabled\": ...}");
     expect_refused("fp16: {enabled: 2}", "fp16.enabled is 2; use true or false");
     expect_refused("communication_data_type: int8", "use \"fp32\", \"bf16\" or \"fp16\"");
-    expect_refused("zero_optimization: {stage: 1.5}", "is 1.5; use 0, 1 or 2");
+    expect_refused("zero_optimization: {stage: 1.5}", "is 1.5; use 0, 1, 2 or 3");
 }
 
 TEST(no_message_offers_what_is_then_refused)
 {
-    expect_refused("zero_optimization: {offload_optimizer: {device: 'gpu'}}",
+    expect_refused("zero_optimization: {offload_param: {device: 'gpu'}}",
                    "is \"gpu\"; use \"cpu\" or \"none\"");
     expect_refused("gradient_allreduce_op: avg", "is \"avg\"; remove it or use \"mean\"");
     expect_refused("sequence_parallel_size: -1", "is -1; remove it or use 1");
@@ -112,7 +112,7 @@ TEST(no_message_offers_what_is_then_refused)
 TEST(a_value_that_ran_to_the_end_of_its_line_is_explained)
 {
     expect_refused("zero_optimization: {\nstage: two,\n}",
-                   "is \"two,\"; use 0, 1 or 2 (a value without quotes runs to the end");
+                   "is \"two,\"; use 0, 1, 2 or 3 (a value without quotes runs to the end");
     expect_refused("optimizer: {\ntype: Adam, # c\n}", "without quotes");
     expect_refused("log_level: info, \"gradient_clipping\": 0", "without quotes");
     expect_refused("scheduler: {type: 'CyclicLR', params: {\nmode: exp_range,\n}}",

@@ -25,7 +25,7 @@ static void expect_file_refused(const char *bytes, size_t n_bytes, const char *a
 TEST(a_fault_has_the_same_place_in_every_encoding)
 {
     static const char TEXT[] = "{\r\n  // caf\xe9\r\n  \"zero_optimization\": {\"stage\": 4}}";
-    static const char MESSAGE[] = ":3:34: zero_optimization.stage is 4; use 0, 1 or 2";
+    static const char MESSAGE[] = ":3:34: zero_optimization.stage is 4; use 0, 1, 2 or 3";
     char wide[2 * sizeof TEXT] = "\xff\xfe";
     for (size_t i = 0; TEXT[i]; i++)
         wide[2 + 2 * i] = TEXT[i];
@@ -40,7 +40,7 @@ TEST(a_dict_has_no_positions)
     assert_int_equal(muster_config_load(CONFIG_FROM_DICT, "{\"zero_optimization\": {\"stage\": 4}}",
                                         1, &config, &err),
                      -1);
-    assert_string_equal(err.message, "config: zero_optimization.stage is 4; use 0, 1 or 2");
+    assert_string_equal(err.message, "config: zero_optimization.stage is 4; use 0, 1, 2 or 3");
 }
 
 TEST(base64_and_text_are_read)
