@@ -13,6 +13,20 @@ void muster_ledger_start(muster_ledger *ledger, const muster_config *config)
     *ledger = (muster_ledger){.scaling = loss_scale_start(&config->loss_scale)};
 }
 
+void muster_ledger_resume(muster_ledger *ledger, const muster_config *config,
+                          const muster_ledger *saved, bool was_fp16)
+{
+    const loss_scale_settings *settings = &config->loss_scale;
+    boundary_mode boundary = ledger->boundary;
+    *ledger = *saved;
+    ledger->boundary = boundary;
+    /* Where the caller names the boundaries, the count says nothing about them. */
+    if (saved->boundary == BOUNDARY_COUNTED)
+        ledger->n_micro_steps -= ledger->n_micro_steps % config->n_accumulation_steps;
+    if (!was_fp16 || !settings->is_dynamic)
+        ledger->scaling = loss_scale_start(settings);
+}
+
 bool muster_ledger_is_boundary(const muster_ledger *ledger, const muster_config *config)
 {
     if (ledger->boundary != BOUNDARY_COUNTED)

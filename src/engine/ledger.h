@@ -32,6 +32,12 @@ typedef struct {
 
 MUSTER_BINDING void muster_ledger_start(muster_ledger *ledger, const muster_config *config);
 
+/* Goes on from the books of a checkpoint, whose job may have had another configuration. The next
+ * micro-step is the first of an update, since no checkpoint holds gradients. The loss scale is
+ * taken only from a job in fp16 to one that scales dynamically. `boundary` stays as it is. */
+MUSTER_BINDING void muster_ledger_resume(muster_ledger *ledger, const muster_config *config,
+                                         const muster_ledger *saved, bool was_fp16);
+
 /* Whether the current micro-step ends in an update. */
 MUSTER_BINDING bool muster_ledger_is_boundary(const muster_ledger *ledger,
                                               const muster_config *config);

@@ -2,6 +2,7 @@
 
 import enum
 from ctypes import POINTER, Structure, c_bool, c_char_p, c_double, c_int, c_int64, c_void_p
+from typing import Any
 
 from muster.native.config import Config
 from muster.native.library import OUT, Fallible, Function, counts, encode, fetch_string, take_string
@@ -48,6 +49,16 @@ class Ledger(Structure):
     def __init__(self, config: Config) -> None:
         self.config = config
         _start(self, config.handle)
+
+    def state_dict(self) -> dict[str, Any]:
+        books = {name: getattr(self, name) for name, *_ in self._fields_}
+        return books | {"scaling": {n: getattr(self.scaling, n) for n, *_ in _LossScale._fields_}}
+
+    def resume(self, books: dict[str, Any], was_fp16: bool) -> None:
+        saved = Ledger(self.config)
+        for name, *_ in self._fields_:
+            setattr(saved, name, _LossScale(**books[name]) if name == "scaling" else books[name])
+        _resume(self, self.config.handle, saved, was_fp16)
 
     def is_boundary(self) -> bool:
         return bool(_is_boundary(self, self.config.handle))
@@ -115,6 +126,7 @@ _read_identity = Fallible("muster_identity_read", _IDENTITY)
 _choose_gpu = Fallible("muster_identity_choose_gpu", _IDENTITY, c_int64, c_bool, result=c_int64)
 _compare = Fallible("muster_descriptions_compare", *[c_char_p] * 4)
 _start = Function("muster_ledger_start", None, _LEDGER, _CONFIG)
+_resume = Function("muster_ledger_resume", None, _LEDGER, _CONFIG, _LEDGER, c_bool)
 _is_boundary = Function("muster_ledger_is_boundary", c_bool, _LEDGER, _CONFIG)
 _weigh_loss = Function("muster_ledger_weigh_loss", c_double, _LEDGER, _CONFIG, c_bool)
 _end_micro_step = Function("muster_ledger_end_micro_step", None, _LEDGER, _CONFIG)

@@ -47,6 +47,26 @@ TEST(the_last_of_each_accumulation_is_a_boundary)
     muster_config_free(config);
 }
 
+TEST(a_resumed_job_starts_an_update_and_keeps_only_a_scale_that_it_can_use)
+{
+    muster_config *fp16 = load("gradient_accumulation_steps: 3\nfp16: {enabled: true}");
+    muster_config *fp32 = load("gradient_accumulation_steps: 4");
+    muster_ledger saved = {.n_micro_steps = 7, .n_updates = 2, .scaling = {.scale = 128}};
+    muster_ledger ledger = start(fp16);
+    muster_ledger_resume(&ledger, fp16, &saved, true);
+    assert_true(ledger.n_micro_steps == 6 && ledger.n_updates == 2 && ledger.scaling.scale == 128);
+    muster_ledger_resume(&ledger, fp16, &saved, false);
+    assert_true(ledger.scaling.scale == 65536);
+    muster_ledger_resume(&ledger, fp32, &saved, true);
+    assert_true(ledger.n_micro_steps == 4 && ledger.scaling.scale == 1);
+
+    saved.boundary = BOUNDARY_ALWAYS;
+    muster_ledger_resume(&ledger, fp32, &saved, true);
+    assert_true(ledger.n_micro_steps == 7 && ledger.boundary == BOUNDARY_COUNTED);
+    muster_config_free(fp16);
+    muster_config_free(fp32);
+}
+
 TEST(the_callers_word_on_boundaries_holds_until_its_next)
 {
     muster_config *config = load("gradient_accumulation_steps: 2");
@@ -167,6 +187,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_last_of_each_accumulation_is_a_boundary),
+        cmocka_unit_test(a_resumed_job_starts_an_update_and_keeps_only_a_scale_that_it_can_use),
         cmocka_unit_test(the_callers_word_on_boundaries_holds_until_its_next),
         cmocka_unit_test(the_loss_is_scaled_and_averaged),
         cmocka_unit_test(gradients_are_unscaled_and_then_clipped_as_by_torch),

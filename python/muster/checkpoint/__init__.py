@@ -1,0 +1,1 @@
+"""Checkpoints: what an engine puts in one, and takes from it. src/store owns the files."""
