@@ -2,6 +2,7 @@
 #ifndef MUSTER_BASE_ARRAY_H
 #define MUSTER_BASE_ARRAY_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 
@@ -11,6 +12,14 @@
 static inline void *array_create(int64_t n, size_t item_bytes)
 {
     return calloc(n > 0 ? (size_t)n : 1, item_bytes);
+}
+
+/* Room for one more item, in an array of n that has grown only by this function. Returns the array,
+ * which may have moved; or NULL, leaving it as it was. */
+static inline void *array_extend(void *items, int64_t n, size_t item_bytes)
+{
+    bool is_full = (n & (n - 1)) == 0;
+    return is_full ? realloc(items, (n > 0 ? 2 * (size_t)n : 1) * item_bytes) : items;
 }
 
 static inline int64_t min_i64(int64_t a, int64_t b)

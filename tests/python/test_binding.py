@@ -15,7 +15,7 @@ import torch
 
 import muster
 from muster import native
-from muster.native import config, engine, kernels, library, plan
+from muster.native import config, engine, kernels, library, plan, store
 
 ROOT = Path(__file__).parents[2]
 HEADERS = [
@@ -29,6 +29,7 @@ ENUM_PREFIXES = {
     kernels.Rule: "MUSTER_",
     plan.Event: "EVENT_",
     plan.Op: "OP_",
+    store.Role: "ROLE_",
 }
 SCALARS = {
     ctypes.c_bool: "bool",
