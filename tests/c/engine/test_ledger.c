@@ -49,7 +49,7 @@ TEST(the_last_of_each_accumulation_is_a_boundary)
 
 TEST(a_resumed_job_starts_an_update_and_keeps_only_a_scale_that_it_can_use)
 {
-    muster_config *fp16 = load("gradient_accumulation_steps: 3\nfp16: {enabled: true}");
+    muster_config *fp16 = load("gradient_accumulation_steps: 2\nfp16: {enabled: true}");
     muster_config *fp32 = load("gradient_accumulation_steps: 4");
     muster_ledger saved = {.n_micro_steps = 7, .n_updates = 2, .scaling = {.scale = 128}};
     muster_ledger ledger = start(fp16);
