@@ -1,0 +1,1 @@
+muster_module(disk USES kernel)

@@ -1,0 +1,218 @@
+/* Creating the state, and moving it to and from host memory. */
+#include "disk/state.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/error.h"
+#include "kernel/validate.h"
+
+/* The arrays in host memory. Checked now, an update cannot find fault with them half-way. */
+static int check_span(const muster_span *s, bool has_masters, muster_error *err)
+{
+    const void *copy = s->copy ? s->copy : s->grads;
+    muster_type copy_type = s->copy ? s->copy_type : s->grad_type;
+    if (validate_cast(s->grads, s->grad_type, copy, copy_type, s->n_elems, err))
+        return -1;
+    if (has_masters || s->n_elems == 0)
+        return 0;
+    if (s->weights == s->grads || s->weights == copy)
+        return FAIL(err, "weights is also grads or copy; give it its own memory");
+    if (validate_cast(s->grads, s->grad_type, s->weights, MUSTER_FP32, s->n_elems, err))
+        return -1;
+    return validate_cast(s->weights, MUSTER_FP32, copy, copy_type, s->n_elems, err);
+}
+
+static int copy_buckets(muster_disk *disk, const int64_t *sizes, muster_error *err)
+{
+    if (disk->n_buckets < 0)
+        return FAIL(err, "n_buckets is %" PRId64 "; use 0 or more", disk->n_buckets);
+    if (!(disk->first_spans = array_create(disk->n_buckets + 1, sizeof *disk->first_spans)))
+        return FAIL_MEMORY(err);
+    for (int64_t i = 0; i < disk->n_buckets; i++) {
+        if (sizes[i] < 0 || sizes[i] > PACKING_MAX_ELEMS - disk->first_spans[i])
+            return FAIL(err, "bucket_sizes[%" PRId64 "] is %" PRId64 "; use a count of spans", i,
+                        sizes[i]);
+        disk->first_spans[i + 1] = disk->first_spans[i] + sizes[i];
+    }
+    return 0;
+}
+
+static int copy_spans(muster_disk *disk, const muster_span *spans, muster_error *err)
+{
+    int64_t n_spans = disk->first_spans[disk->n_buckets];
+    if (!(disk->spans = array_create(n_spans, sizeof *disk->spans)))
+        return FAIL_MEMORY(err);
+    for (int64_t i = 0; i < n_spans; i++) {
+        if (check_span(&spans[i], disk->options.has_masters, err))
+            return FAIL(err, "spans[%" PRId64 "]: %s", i, err ? err->message : "");
+        disk->spans[i] = spans[i];
+    }
+    return packing_open(&disk->packing, spans, n_spans, err);
+}
+
+static int open_file(muster_disk *disk, const char *folder, muster_error *err)
+{
+    int64_t n_arrays = disk->options.n_moments + disk->options.has_masters;
+    int64_t n_bytes = n_arrays * disk->packing.size.array_bytes;
+    if (scratch_create(folder, n_bytes, disk->options.is_buffered, &disk->file, err))
+        return -1;
+    return window_create(&disk->packing, n_arrays, disk->file, &disk->window, err);
+}
+
+int muster_disk_create(const char *folder, const disk_options *options, const muster_span *spans,
+                       const int64_t *bucket_sizes, int64_t n_buckets, muster_disk **out,
+                       muster_error *err)
+{
+    if (options->n_moments < 0 || options->n_moments > 2)
+        return FAIL(err, "n_moments is %" PRId64 "; use 0, 1 or 2", options->n_moments);
+    muster_disk *disk = malloc(sizeof *disk);
+    if (!disk)
+        return FAIL_MEMORY(err);
+    *disk = (muster_disk){.options = *options, .n_buckets = n_buckets};
+    if (copy_buckets(disk, bucket_sizes, err) || copy_spans(disk, spans, err) ||
+        open_file(disk, folder, err)) {
+        muster_disk_free(disk);
+        return -1;
+    }
+    *out = disk;
+    return 0;
+}
+
+void muster_disk_free(muster_disk *disk)
+{
+    if (!disk)
+        return;
+    window_free(disk->window);
+    scratch_free(disk->file);
+    packing_close(&disk->packing);
+    free(disk->spans);
+    free(disk->first_spans);
+    free(disk);
+}
+
+bool muster_disk_is_direct(const muster_disk *disk)
+{
+    return scratch_is_direct(disk->file);
+}
+
+int muster_disk_prefetch(muster_disk *disk, muster_error *err)
+{
+    if (window_check(disk->window, err))
+        return -1;
+    window_rewind(disk->window);
+    return 0;
+}
+
+int muster_disk_drain(muster_disk *disk, muster_error *err)
+{
+    return window_check(disk->window, err) ? -1 : window_drain(disk->window, err);
+}
+
+static int check_array(const muster_disk *disk, int64_t array, muster_error *err)
+{
+    if (window_check(disk->window, err))
+        return -1;
+    if (array == DISK_MASTERS && !disk->options.has_masters)
+        return FAIL(err, "the masters are not on disk; use the weights in host memory");
+    if (array < DISK_MASTERS || array >= disk->options.n_moments)
+        return FAIL(err, "array is %" PRId64 "; use a moment's index, below %" PRId64, array,
+                    disk->options.n_moments);
+    return 0;
+}
+
+/* Positions [start, stop) of one of the window's arrays. */
+typedef struct {
+    int64_t array, start, stop;
+} stretch;
+
+static int locate(const muster_disk *disk, int64_t span, int64_t array, int64_t start,
+                  int64_t n_elems, stretch *out, muster_error *err)
+{
+    if (check_array(disk, array, err))
+        return -1;
+    if (span < 0 || span >= disk->packing.n_spans)
+        return FAIL(err, "span is %" PRId64 "; use an index below %" PRId64, span,
+                    disk->packing.n_spans);
+    int64_t length = disk->spans[span].n_elems;
+    if (start < 0 || n_elems < 0 || n_elems > length - start)
+        return FAIL(err,
+                    "span %" PRId64 " has %" PRId64 " elements, and so not %" PRId64
+                    " from element %" PRId64 " on",
+                    span, length, n_elems, start);
+    int64_t position = disk->packing.span_starts[span] + start;
+    *out = (stretch){state_array_index(disk, array), position, position + n_elems};
+    return 0;
+}
+
+/* Takes the stretch's first part, as far as one chunk goes, and moves the stretch past it.
+ * Returns its length, or -1. */
+static int64_t take_part(muster_disk *disk, stretch *s, window_use use, float **part,
+                         muster_error *err)
+{
+    window_use uses[PACKING_MAX_ARRAYS] = {USE_NONE};
+    float *buffers[PACKING_MAX_ARRAYS];
+    int64_t chunk = packing_find(&disk->packing, s->start);
+    uses[s->array] = use;
+    if (window_take(disk->window, chunk, uses, buffers, err))
+        return -1;
+    const int64_t *bounds = &disk->packing.chunk_starts[chunk];
+    int64_t n_elems = min_i64(s->stop, bounds[1]) - s->start;
+    *part = buffers[s->array] + (s->start - bounds[0]);
+    s->start += n_elems;
+    return n_elems;
+}
+
+int muster_disk_read(muster_disk *disk, int64_t span, int64_t array, int64_t start, int64_t n_elems,
+                     float *to, muster_error *err)
+{
+    stretch s;
+    if (locate(disk, span, array, start, n_elems, &s, err))
+        return -1;
+    while (s.start < s.stop) {
+        float *part;
+        int64_t n = take_part(disk, &s, USE_READ, &part, err);
+        if (n < 0)
+            return -1;
+        memcpy(to, part, (size_t)n * sizeof *to);
+        to += n;
+    }
+    return 0;
+}
+
+static void forget_whole_chunks(muster_disk *disk, stretch s)
+{
+    const packing *p = &disk->packing;
+    int64_t first = packing_find(p, s.start);
+    int64_t last = packing_find(p, s.stop - 1);
+    window_forget(disk->window, s.array, first + (p->chunk_starts[first] < s.start),
+                  last + (p->chunk_starts[last + 1] == s.stop));
+}
+
+int muster_disk_write(muster_disk *disk, int64_t span, int64_t array, int64_t start,
+                      int64_t n_elems, const float *from, muster_error *err)
+{
+    stretch s;
+    if (locate(disk, span, array, start, n_elems, &s, err))
+        return -1;
+    if (n_elems > 0)
+        forget_whole_chunks(disk, s);
+    while (s.start < s.stop) {
+        float *part;
+        int64_t n = take_part(disk, &s, USE_CHANGE, &part, err);
+        if (n < 0)
+            return -1;
+        memcpy(part, from, (size_t)n * sizeof *from);
+        from += n;
+    }
+    return 0;
+}
+
+int muster_disk_fill(muster_disk *disk, int64_t array, double value, muster_error *err)
+{
+    if (check_array(disk, array, err))
+        return -1;
+    window_fill(disk->window, state_array_index(disk, array), (float)value);
+    return 0;
+}
