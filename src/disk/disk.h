@@ -36,7 +36,7 @@ MUSTER_BINDING int64_t muster_disk_file_bytes(int64_t n_elems, int64_t n_arrays)
 /* Makes the folder if it is missing, and reserves the whole file. Every array starts as zeros.
  *
  * Bucket i has the next bucket_sizes[i] spans. They are as in muster.h, except that `state` is
- * ignored, so is `weights` when the masters are on disk, and `copy` may be fp32 too. The spans are
+ * ignored, and with the masters on disk so is `weights`, and `copy` may be fp32 too. The spans are
  * copied, but their arrays must stay. On success the caller frees *out with muster_disk_free(). */
 MUSTER_BINDING int muster_disk_create(const char *folder, const disk_options *options,
                                       const muster_span *spans, const int64_t *bucket_sizes,

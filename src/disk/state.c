@@ -8,20 +8,20 @@
 #include "base/error.h"
 #include "kernel/validate.h"
 
-/* The arrays in host memory. Checked now, an update cannot find fault with them half-way. */
-static int check_span(const muster_span *s, bool has_masters, muster_error *err)
+/* The arrays in host memory are checked now, so that no update can find fault with them half-way.
+ * Weights are checked as for plain SGD, which needs every array of a span but its state. */
+static int check_spans(const muster_span *spans, int64_t n_spans, bool has_masters,
+                       muster_error *err)
 {
-    const void *copy = s->copy ? s->copy : s->grads;
-    muster_type copy_type = s->copy ? s->copy_type : s->grad_type;
-    if (validate_cast(s->grads, s->grad_type, copy, copy_type, s->n_elems, err))
-        return -1;
-    if (has_masters || s->n_elems == 0)
-        return 0;
-    if (s->weights == s->grads || s->weights == copy)
-        return FAIL(err, "weights is also grads or copy; give it its own memory");
-    if (validate_cast(s->grads, s->grad_type, s->weights, MUSTER_FP32, s->n_elems, err))
-        return -1;
-    return validate_cast(s->weights, MUSTER_FP32, copy, copy_type, s->n_elems, err);
+    for (int64_t i = 0; i < n_spans; i++) {
+        const muster_span *s = &spans[i];
+        if (validate_cast(s->grads, s->grad_type, s->copy ? s->copy : s->grads,
+                          s->copy ? s->copy_type : s->grad_type, s->n_elems, err))
+            return FAIL(err, "spans[%" PRId64 "], from grads to copy: %s", i,
+                        err ? err->message : "");
+    }
+    muster_group sgd = {.rule = MUSTER_SGD, .step = 1};
+    return has_masters ? 0 : validate_update(spans, n_spans, &sgd, 1, &(double){1}, err);
 }
 
 static int copy_buckets(muster_disk *disk, const int64_t *sizes, muster_error *err)
@@ -45,10 +45,13 @@ static int copy_spans(muster_disk *disk, const muster_span *spans, muster_error 
     if (!(disk->spans = array_create(n_spans, sizeof *disk->spans)))
         return FAIL_MEMORY(err);
     for (int64_t i = 0; i < n_spans; i++) {
-        if (check_span(&spans[i], disk->options.has_masters, err))
-            return FAIL(err, "spans[%" PRId64 "]: %s", i, err ? err->message : "");
         disk->spans[i] = spans[i];
+        disk->spans[i].group = 0;
     }
+    if (check_spans(disk->spans, n_spans, disk->options.has_masters, err))
+        return -1;
+    for (int64_t i = 0; i < n_spans; i++)
+        disk->spans[i].group = spans[i].group;
     return packing_open(&disk->packing, spans, n_spans, err);
 }
 
