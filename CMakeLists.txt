@@ -15,13 +15,13 @@ endif()
 include(cmake/Flags.cmake)
 include(cmake/Modules.cmake)
 
-foreach(module base kernel disk store config plan engine probe diagnose launch cli)
+foreach(module base kernel disk store config plan engine probe estimate diagnose launch cli)
   add_subdirectory(src/${module})
 endforeach()
 
 # The shared library holds the modules that muster.h and the Python package reach.
 add_library(muster SHARED src/version.c)
-foreach(module base kernel disk store config plan engine)
+foreach(module base kernel disk store config plan engine probe estimate)
   target_link_libraries(muster PRIVATE -Wl,--whole-archive muster_${module} -Wl,--no-whole-archive)
 endforeach()
 # The pool's threads run the library's code, so dlclose() must not unmap it.

@@ -4,5 +4,6 @@
 #define MUSTER_CLI_COMMANDS_H
 
 int run_main(char **words);
+int plan_main(char **words);
 
 #endif

@@ -16,6 +16,7 @@ static const struct {
     const char *help;
 } COMMANDS[] = {
     {"run", run_main, "start and supervise a job"},
+    {"plan", plan_main, "say what memory a job takes, and what would fit"},
 };
 
 enum {

@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/pool.h"
+#include "base/quantity.h"
 #include "base/text.h"
 #include "base/type.h"
 
@@ -19,21 +20,14 @@ static const char *plural(int64_t n)
 
 static void add_count(text *t, int64_t n)
 {
-    if (n >= 1000000000)
-        text_format(t, "%.2fB", (double)n / 1e9);
-    else if (n >= 100000)
-        text_format(t, "%.1fM", (double)n / 1e6);
-    else
-        text_format(t, "%" PRId64, n);
+    quantity_text shown = quantity_show_count(n);
+    text_add(t, shown.words);
 }
 
 static void add_bytes(text *t, int64_t n_bytes)
 {
-    double mib = (double)n_bytes / (1024.0 * 1024.0);
-    if (mib >= 10 * 1024)
-        text_format(t, "%.1f GiB", mib / 1024);
-    else
-        text_format(t, "%.0f MiB", mib);
+    quantity_text shown = quantity_show_bytes(n_bytes);
+    text_add(t, shown.words);
 }
 
 static void add_offloads(text *t, const storage_plan *storage)

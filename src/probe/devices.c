@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -10,10 +11,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "probe/nvml.h"
+
 #define KFD_NODES "sys/class/kfd/kfd/topology/nodes"
 
 enum {
-    MAX_GPUS = 256
+    MAX_GPUS = 256,
+    NVML_TIMEOUT_MS = 5000,
 };
 
 /* The kernel applies a device cgroup to access() too, and opening a GPU can take seconds. */
@@ -22,16 +26,22 @@ static bool may_use(int root_fd, const char *device)
     return faccessat(root_fd, device, R_OK | W_OK, 0) == 0;
 }
 
-/* Counts the entries of a folder that `counts` accepts; -1 if it cannot be read. */
-static int count_entries(int root_fd, const char *folder, bool (*counts)(int, const char *))
+/* NULL if it cannot be read. */
+static DIR *open_folder(int root_fd, const char *folder)
 {
     int fd = openat(root_fd, folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *entries = fd < 0 ? NULL : fdopendir(fd);
-    if (!entries) {
-        if (fd >= 0)
-            close(fd);
+    if (!entries && fd >= 0)
+        close(fd);
+    return entries;
+}
+
+/* Counts the entries of a folder that `counts` accepts; -1 if it cannot be read. */
+static int count_entries(int root_fd, const char *folder, bool (*counts)(int, const char *))
+{
+    DIR *entries = open_folder(root_fd, folder);
+    if (!entries)
         return -1;
-    }
     int n = 0;
     for (const struct dirent *entry; (entry = readdir(entries));)
         n += entry->d_name[0] != '.' && (!counts || counts(root_fd, entry->d_name));
@@ -49,27 +59,30 @@ static bool is_nvidia_gpu(int root_fd, const char *name)
     return may_use(root_fd, device);
 }
 
-static long read_property(const char *properties, const char *line_start)
+/* From a file of a node in AMD's topology; 0 if it is not there. */
+static int64_t read_property(int root_fd, const char *node, const char *file,
+                             const char *line_start)
 {
-    const char *line = strstr(properties, line_start);
-    return line ? strtol(line + strlen(line_start), NULL, 10) : 0;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, KFD_NODES "/%s/%s", node, file);
+    int fd = openat(root_fd, path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return 0;
+    char properties[4096] = "\n";
+    ssize_t n_bytes = read(fd, properties + 1, sizeof properties - 2);
+    close(fd);
+    const char *line = n_bytes > 0 ? strstr(properties, line_start) : NULL;
+    return line ? strtoll(line + strlen(line_start), NULL, 10) : 0;
 }
 
 /* The driver's topology has a node for each processor too, but those have no SIMD units. */
 static bool is_amd_gpu(int root_fd, const char *node)
 {
+    if (read_property(root_fd, node, "properties", "\nsimd_count ") <= 0)
+        return false;
     char path[PATH_MAX];
-    snprintf(path, sizeof path, KFD_NODES "/%s/properties", node);
-    int fd = openat(root_fd, path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    char properties[4096] = "\n";
-    ssize_t n_bytes = read(fd, properties + 1, sizeof properties - 2);
-    close(fd);
-    if (n_bytes <= 0 || read_property(properties, "\nsimd_count ") <= 0)
-        return false;
-    snprintf(path, sizeof path, "dev/dri/renderD%ld",
-             read_property(properties, "\ndrm_render_minor "));
+    snprintf(path, sizeof path, "dev/dri/renderD%" PRId64,
+             read_property(root_fd, node, "properties", "\ndrm_render_minor "));
     return may_use(root_fd, path);
 }
 
@@ -126,4 +139,31 @@ int devices_count_gpus(int root_fd)
 {
     int n = count_nvidia(root_fd);
     return n > 0 ? n : count_amd(root_fd);
+}
+
+static int64_t smallest_amd_memory(int root_fd)
+{
+    DIR *nodes = open_folder(root_fd, KFD_NODES);
+    if (!nodes)
+        return 0;
+    int64_t smallest = 0;
+    for (const struct dirent *entry; (entry = readdir(nodes));) {
+        if (!is_amd_gpu(root_fd, entry->d_name))
+            continue;
+        int64_t n_bytes =
+            read_property(root_fd, entry->d_name, "mem_banks/0/properties", "\nsize_in_bytes ");
+        if (n_bytes > 0 && (smallest == 0 || n_bytes < smallest))
+            smallest = n_bytes;
+    }
+    closedir(nodes);
+    return smallest;
+}
+
+int64_t devices_smallest_memory(int root_fd)
+{
+    if (count_nvidia(root_fd) == 0)
+        return count_amd(root_fd) > 0 ? smallest_amd_memory(root_fd) : 0;
+    /* A rank would have only a slice of the GPU. */
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    return visible && strncmp(visible, "MIG-", 4) == 0 ? 0 : nvml_smallest_memory(NVML_TIMEOUT_MS);
 }

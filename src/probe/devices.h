@@ -1,10 +1,16 @@
-/* How many GPUs a process started from here could use. No driver is loaded. */
+/* The GPUs that a process started from here could use. */
 #ifndef MUSTER_PROBE_DEVICES_H
 #define MUSTER_PROBE_DEVICES_H
 
+#include <stdint.h>
+
 /* Counts the NVIDIA GPUs, or if there are none the AMD GPUs, whose device files this process may
  * open and that the *_VISIBLE_DEVICES variables leave. root_fd is the folder that stands for "/".
- * What cannot be read counts as no GPU. */
+ * What cannot be read counts as no GPU. No driver is loaded. */
 int devices_count_gpus(int root_fd);
+
+/* The memory of the smallest GPU whose device file this process may open; 0 if that is unknown.
+ * For NVIDIA's, see nvml.h. */
+int64_t devices_smallest_memory(int root_fd);
 
 #endif

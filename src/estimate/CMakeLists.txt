@@ -1,0 +1,1 @@
+muster_module(estimate USES plan store disk probe)
