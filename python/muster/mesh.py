@@ -6,7 +6,7 @@ import hashlib
 import os
 import socket
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 import torch.distributed as dist
@@ -15,6 +15,8 @@ from torch import Tensor
 from muster.device import Device, open_device
 from muster.native.engine import Identity, compare_descriptions
 from muster.native.library import Error
+
+_SAME_JOB = "all need the same configuration and model"
 
 
 class Mesh:
@@ -87,13 +89,19 @@ class Mesh:
                 raise failure
             raise Error(f"{name}: {message}") from failure
 
-    def require_same(self, description: str) -> None:
+    def require_same(self, description: str, advice: str = _SAME_JOB) -> None:
         """Raises the first difference on all ranks. src/engine/difference.h gives the form."""
         digest = hashlib.blake2b(description.encode(errors="replace"), digest_size=7).digest()
-        digests = self._list_all(int.from_bytes(digest, "little"))
+        self.require_digest(int.from_bytes(digest, "little"), lambda: description, advice)
+
+    def require_digest(self, digest: int, describe: Callable[[], str], advice: str) -> None:
+        """The same, where the description is worth making only once it is known to differ."""
+        digests = self._list_all(digest)
         for rank, other in enumerate(digests):
             if other != digests[0]:
-                compare_descriptions(*self._hear(0, description), *self._hear(rank, description))
+                mine = describe()
+                compare_descriptions(self._hear(0, mine), self._hear(rank, mine), advice)
+                raise Error(f"rank 0 and rank {rank} differ; {advice}")
 
 
 def _backend_for(device: torch.device) -> str:

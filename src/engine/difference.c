@@ -83,7 +83,7 @@ static void add_difference(text *t, line a, const char *a_owner, line b, const c
 }
 
 int muster_descriptions_compare(const char *first, const char *first_owner, const char *second,
-                                const char *second_owner, muster_error *err)
+                                const char *second_owner, const char *advice, muster_error *err)
 {
     line a = read_line(first);
     line b = read_line(second);
@@ -95,7 +95,7 @@ int muster_descriptions_compare(const char *first, const char *first_owner, cons
         return 0;
     text t = {0};
     add_difference(&t, a, first_owner, b, second_owner);
-    error_format(err, "ranks differ: %s; all need the same configuration and model", text_view(&t));
+    error_format(err, "ranks differ: %s; %s", text_view(&t), advice);
     text_clear(&t);
     return -1;
 }

@@ -42,7 +42,7 @@ typedef struct {
 
 struct muster_sequencer {
     const muster_layout *layout;
-    bool has_homes;
+    bool has_homes, is_led;
     phase phase;
     bool reduces;          /* the latest backward does */
     int64_t clock;         /* gradients seen in this backward */
@@ -172,7 +172,7 @@ static bool turn_is_due(const muster_sequencer *s)
 
 static void take_all_turns(muster_sequencer *s)
 {
-    while (s->next_turn < s->layout->n_buckets)
+    while (!s->is_led && s->next_turn < s->layout->n_buckets)
         take_turn(s);
     drain_slots(s);
 }
@@ -214,8 +214,16 @@ static void receive_gradient(muster_sequencer *s, int64_t param)
     s->clock++;
     for (int64_t i = pieces.first; i < pieces.first + pieces.count; i++)
         receive_piece(s, i);
-    while (s->reduces && turn_is_due(s))
+    while (s->reduces && !s->is_led && turn_is_due(s))
         take_turn(s);
+}
+
+static void reduce_slab(muster_sequencer *s, int64_t slab)
+{
+    layout_range buckets = s->layout->slabs[slab].buckets;
+    s->clock++;
+    for (int64_t i = buckets.first; i < buckets.first + buckets.count; i++)
+        reduce_bucket(s, i);
 }
 
 static int compare_turns(const void *left, const void *right)
@@ -241,17 +249,24 @@ static void repeat_late_buckets(muster_sequencer *s)
     qsort(s->order, (size_t)s->layout->n_buckets, sizeof *s->order, compare_turns);
 }
 
+static bool is_gathered_at_update(const muster_layout *layout, int64_t bucket)
+{
+    return layout->n_shards > 1 &&
+           layout->slabs[layout->buckets[bucket].slab].block == LAYOUT_RESIDENT;
+}
+
 /* Each gather, and each copy to a device, overlaps the updates after it. */
 static void update_buckets(muster_sequencer *s)
 {
-    bool is_sharded = s->layout->n_shards > 1;
     for (int64_t i = 0; i < s->layout->n_buckets; i++) {
         emit(s, OP_UPDATE, (instruction){.bucket = i});
-        if (is_sharded)
+        if (is_gathered_at_update(s->layout, i))
             emit(s, OP_GATHER, (instruction){.bucket = i});
     }
-    for (int64_t i = 0; is_sharded && i < s->layout->n_buckets; i++)
-        emit(s, OP_JOIN, (instruction){.bucket = i});
+    for (int64_t i = 0; i < s->layout->n_buckets; i++) {
+        if (is_gathered_at_update(s->layout, i))
+            emit(s, OP_JOIN, (instruction){.bucket = i});
+    }
 }
 
 /* Nothing is cleared: the first write of the next update replaces what a buffer holds. */
@@ -289,6 +304,10 @@ static int check_event(const muster_sequencer *s, sequencer_event event, int64_t
     case EVENT_GRADIENT:
         is_legal = s->phase == BACKWARD && argument >= 0 && argument < s->layout->n_params;
         break;
+    case EVENT_DUE:
+        is_legal =
+            s->phase == BACKWARD && s->is_led && argument >= 0 && argument < s->layout->n_slabs;
+        break;
     case EVENT_END:
         is_legal = s->phase == BACKWARD;
         break;
@@ -322,6 +341,9 @@ int64_t muster_sequencer_advance(muster_sequencer *s, sequencer_event event, int
         break;
     case EVENT_GRADIENT:
         receive_gradient(s, argument);
+        break;
+    case EVENT_DUE:
+        reduce_slab(s, argument);
         break;
     case EVENT_END:
         if (s->reduces)
@@ -374,8 +396,8 @@ int64_t *muster_sequencer_claim(muster_sequencer *s)
     return s->claims;
 }
 
-int muster_sequencer_create(const muster_layout *layout, bool has_homes, muster_sequencer **out,
-                            muster_error *err)
+int muster_sequencer_create(const muster_layout *layout, bool has_homes, bool is_led,
+                            muster_sequencer **out, muster_error *err)
 {
     muster_sequencer *s = calloc(1, sizeof *s);
     if (!s)
@@ -385,6 +407,7 @@ int muster_sequencer_create(const muster_layout *layout, bool has_homes, muster_
     int64_t capacity = 2 * (layout->n_pieces + SEQUENCER_SLOTS) + 4 * layout->n_buckets;
     s->layout = layout;
     s->has_homes = has_homes;
+    s->is_led = is_led;
     s->pieces = array_create(layout->n_pieces, sizeof *s->pieces);
     s->buckets = array_create(layout->n_buckets, sizeof *s->buckets);
     s->order = array_create(layout->n_buckets, sizeof *s->order);

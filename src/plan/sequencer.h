@@ -16,6 +16,9 @@
  * backward. If any is left at the update, the ranks merge their claims, reduce those buckets again,
  * and sort the order by when buckets really completed, so that it is unlikely to recur.
  *
+ * When stage 3 gathers weights among ranks, the sequencer is led: a slab's buckets go when it is
+ * told that they are due, and at no other time in backward. See Note [Leading] in gatherer.h.
+ *
  *   IDLE --BEGIN--> BACKWARD --GRADIENT...--> BACKWARD --END--> PENDING --BEGIN--> BACKWARD
  *   PENDING --SETTLE--> SETTLED --REPEAT--> SETTLED --UPDATE or SKIP--> IDLE
  *   BACKWARD or PENDING --DISCARD--> IDLE
@@ -41,6 +44,7 @@ typedef enum {
     EVENT_UPDATE,
     EVENT_SKIP,
     EVENT_DISCARD, /* start the update afresh; the caller then drops the pieces that it holds */
+    EVENT_DUE,     /* only when led; the argument is the slab */
 } sequencer_event;
 
 typedef enum {
@@ -66,8 +70,9 @@ typedef struct {
 
 typedef struct muster_sequencer muster_sequencer;
 
-/* The layout must outlive the sequencer. The caller frees *out with muster_sequencer_free(). */
-MUSTER_BINDING int muster_sequencer_create(const muster_layout *layout, bool has_homes,
+/* One that is led has no homes. The layout must outlive the sequencer. The caller frees *out with
+ * muster_sequencer_free(). */
+MUSTER_BINDING int muster_sequencer_create(const muster_layout *layout, bool has_homes, bool is_led,
                                            muster_sequencer **out, muster_error *err);
 
 MUSTER_BINDING void muster_sequencer_free(muster_sequencer *s);

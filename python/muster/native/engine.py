@@ -117,14 +117,15 @@ class Window(Structure):
         return take_string(line), take_string(record)
 
 
-def compare_descriptions(first: str, first_owner: str, second: str, second_owner: str) -> None:
-    _compare(*map(encode, (first, first_owner, second, second_owner)))
+def compare_descriptions(first: tuple[str, str], second: tuple[str, str], advice: str) -> None:
+    """Each is a description and its owner."""
+    _compare(*map(encode, (*first, *second, advice)))
 
 
 _IDENTITY, _LEDGER, _CONFIG = POINTER(Identity), POINTER(Ledger), c_void_p
 _read_identity = Fallible("muster_identity_read", _IDENTITY)
 _choose_gpu = Fallible("muster_identity_choose_gpu", _IDENTITY, c_int64, c_bool, result=c_int64)
-_compare = Fallible("muster_descriptions_compare", *[c_char_p] * 4)
+_compare = Fallible("muster_descriptions_compare", *[c_char_p] * 5)
 _start = Function("muster_ledger_start", None, _LEDGER, _CONFIG)
 _resume = Function("muster_ledger_resume", None, _LEDGER, _CONFIG, _LEDGER, c_bool)
 _is_boundary = Function("muster_ledger_is_boundary", c_bool, _LEDGER, _CONFIG)

@@ -92,6 +92,7 @@ class Event(enum.IntEnum):
     UPDATE = 5
     SKIP = 6
     DISCARD = 7
+    DUE = 8
 
 
 class Op(enum.IntEnum):
@@ -119,7 +120,7 @@ _NAMES, _INTEGERS = POINTER(c_char_p), POINTER(c_int64)
 _plan = Fallible("muster_storage_plan", c_void_p, c_bool, _NAMES, _NAMES, c_int64, POINTER(Storage))
 _create_layout = Fallible("muster_layout_create", c_void_p, c_int64, *[_INTEGERS] * 2, c_int64, OUT)
 _free_layout = Function("muster_layout_free", None, c_void_p)
-_create_sequencer = Fallible("muster_sequencer_create", c_void_p, c_bool, OUT)
+_create_sequencer = Fallible("muster_sequencer_create", c_void_p, c_bool, c_bool, OUT)
 _free_sequencer = Function("muster_sequencer_free", None, c_void_p)
 _advance = Fallible("muster_sequencer_advance", c_void_p, c_int, c_int64, result=c_int64)
 _instructions = Function("muster_sequencer_instructions", POINTER(Instruction), c_void_p)
@@ -156,9 +157,10 @@ class Layout:
 
 
 class Sequencer:
-    def __init__(self, layout: Layout, has_homes: bool) -> None:
+    def __init__(self, layout: Layout, has_homes: bool, is_led: bool = False) -> None:
         self._layout = layout
-        self._handle = create(self, _create_sequencer, _free_sequencer, layout.handle, has_homes)
+        arguments = layout.handle, has_homes, is_led
+        self._handle = create(self, _create_sequencer, _free_sequencer, *arguments)
         self._instructions = _instructions(self._handle)
 
     def advance(self, event: Event, argument: int = 0) -> Sequence[Instruction]:

@@ -7,15 +7,16 @@
 static void expect_difference(const char *first, const char *second, const char *message)
 {
     muster_error err;
-    assert_int_equal(muster_descriptions_compare(first, "A", second, "B", &err), -1);
+    assert_int_equal(muster_descriptions_compare(first, "A", second, "B", "do likewise", &err), -1);
     assert_contains(err.message, message);
-    assert_contains(err.message, "all need the same configuration and model");
+    assert_contains(err.message, "; do likewise");
 }
 
 TEST(equal_descriptions_pass)
 {
-    assert_int_equal(muster_descriptions_compare("", "A", "", "B", NULL), 0);
-    assert_int_equal(muster_descriptions_compare("a\t1\nb\t\n", "A", "a\t1\nb\t\n", "B", NULL), 0);
+    assert_int_equal(muster_descriptions_compare("", "A", "", "B", "", NULL), 0);
+    assert_int_equal(muster_descriptions_compare("a\t1\nb\t\n", "A", "a\t1\nb\t\n", "B", "", NULL),
+                     0);
 }
 
 TEST(the_first_differing_fact_is_named)
@@ -48,7 +49,7 @@ TEST(control_characters_stay_text)
 {
     muster_error err;
     assert_int_equal(muster_descriptions_compare("w\033[2J\t\a\n", "rank 0 on a\rb",
-                                                 "w\033[2J\t\xff\n", "rank 1 on \n", &err),
+                                                 "w\033[2J\t\xff\n", "rank 1 on \n", "", &err),
                      -1);
     for (const char *c = err.message; *c; c++)
         assert_in_range(*c, ' ', '~');
@@ -76,7 +77,7 @@ TEST(descriptions_pass_exactly_when_they_are_equal)
         char second[16];
         random_description(&seed, first);
         random_description(&seed, second);
-        bool passes = muster_descriptions_compare(first, "A", second, "B", NULL) == 0;
+        bool passes = muster_descriptions_compare(first, "A", second, "B", "", NULL) == 0;
         require(passes == (strcmp(first, second) == 0), "%s--\n%s", first, second);
     }
 }

@@ -47,8 +47,8 @@ cluster *cluster_create(const cluster_job *job)
     for (int64_t i = 0; i < job->n_ranks; i++) {
         process *p = &c->processes[i];
         rank_open(&p->memory, &c->net, i);
-        EXPECT(&c->net,
-               !muster_sequencer_create(p->memory.layout, job->has_homes, &p->sequencer, NULL));
+        EXPECT(&c->net, !muster_sequencer_create(p->memory.layout, job->has_homes, false,
+                                                 &p->sequencer, NULL));
         p->latest = EVENT_SKIP;
     }
     const muster_layout *layout = cluster_layout(c);

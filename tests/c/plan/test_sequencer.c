@@ -314,7 +314,7 @@ TEST(calls_out_of_turn_are_explained)
     cluster_job job = even_job(false);
     cluster *c = cluster_create(&job);
     muster_sequencer *s = NULL;
-    assert_int_equal(muster_sequencer_create(cluster_layout(c), false, &s, NULL), 0);
+    assert_int_equal(muster_sequencer_create(cluster_layout(c), false, false, &s, NULL), 0);
     expect_refused(s, EVENT_SETTLE, "call engine.backward(loss) first");
 
     /* A backward that fails before its first gradient may be tried again. */
