@@ -1,11 +1,11 @@
 """Trains large PyTorch models across ranks. What ``__all__`` names is public; all else is not."""
 
-from muster import optim
+from muster import optim, zero
 from muster.engine import Engine
 from muster.native.library import Error, version
 from muster.start import initialize
 
-__all__ = ["Engine", "Error", "__version__", "initialize", "optim"]
+__all__ = ["Engine", "Error", "__version__", "initialize", "optim", "zero"]
 
 __version__: str
 

@@ -25,6 +25,17 @@ class Device:
             return kernels.allocate(n_elems, dtype)
         return torch.empty(n_elems, dtype=dtype, device=self.torch_device)
 
+    def allocate_vacatable(self, n_elems: int, dtype: torch.dtype) -> Tensor:
+        return torch.empty(n_elems, dtype=dtype, device=self.torch_device)
+
+    def vacate(self, array: Tensor) -> None:
+        """Frees the memory under the array and its views, in the order of the current stream."""
+        array.untyped_storage().resize_(0)
+
+    def occupy(self, array: Tensor) -> None:
+        """Gives them uninitialised memory again."""
+        array.untyped_storage().resize_(array.nbytes)
+
     def allocate_host(self, n_elems: int, dtype: torch.dtype) -> Tensor:
         return kernels.allocate(n_elems, dtype)
 

@@ -14,6 +14,7 @@ from muster.native.engine import Boundary, Ledger, Phase
 from muster.native.library import Error
 from muster.progress import Progress
 from muster.zero.executor import Executor
+from muster.zero.holdings import Holdings
 
 _NO_CHECKPOINTS = ("save_checkpoint", "load_checkpoint", "save_16bit_model")
 
@@ -27,13 +28,13 @@ class Engine(torch.nn.Module):
         optimizer: Optimizer | None,
         lr_scheduler: Any,
         *,
-        _parts: tuple[Mesh, Ledger, Progress, Executor | None, torch.dtype],
+        _parts: tuple[Mesh, Ledger, Progress, Executor | None, Holdings, torch.dtype],
     ) -> None:
         super().__init__()
         self.module = module
         self.optimizer = optimizer
         self.lr_scheduler = lr_scheduler
-        mesh, self._ledger, self._progress, self._executor, self._dtype = _parts
+        mesh, self._ledger, self._progress, self._executor, self._holdings, self._dtype = _parts
         self.device = mesh.device.torch_device
         self.local_rank = mesh.local_rank
         self.global_rank = mesh.rank
@@ -82,7 +83,7 @@ class Engine(torch.nn.Module):
         n_steps = self._settings.n_accumulation_steps
         with self._progress.timing(Phase.BACKWARD):
             loss32 = loss.float().reshape(())
-            with executor.backward(self._may_sync and self._ledger.is_boundary()):
+            with executor.backward(loss, self._may_sync and self._ledger.is_boundary()):
                 self._awaits_step = True
                 weighted = loss32 * self._ledger.weigh_loss(scale_wrt_gas)
                 weighted.backward(retain_graph=retain_graph)

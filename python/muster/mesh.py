@@ -6,7 +6,7 @@ import hashlib
 import os
 import socket
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 import torch.distributed as dist
@@ -113,9 +113,9 @@ def _backend_for(device: torch.device) -> str:
     return backends[device.type]
 
 
-def _choose_device(model: torch.nn.Module, identity: Identity) -> torch.device:
+def _choose_device(params: Iterable[Tensor], identity: Identity) -> torch.device:
     """This rank's GPU if it has one, unless the model is on another kind of accelerator."""
-    found = next((p.device for p in model.parameters() if not p.is_meta), torch.device("cpu"))
+    found = next((p.device for p in params if not p.is_meta), torch.device("cpu"))
     if found.type not in ("cpu", "cuda") or not torch.cuda.is_available():
         return found
     # A choice of the user's stands. Index 0 is none: it is where .cuda() puts every rank's model.
@@ -153,12 +153,12 @@ def _start_group(device: torch.device, identity: Identity, default_port: int) ->
         )
 
 
-def join(model: torch.nn.Module, may_start_group: bool, default_port: int) -> Mesh:
+def join(params: Iterable[Tensor], may_start_group: bool = True, default_port: int = 29500) -> Mesh:
     """Finds this rank's device and its peers."""
     if not dist.is_available():
         raise Error("this build of torch has no torch.distributed")
     identity = Identity()
-    device = open_device(_choose_device(model, identity))
+    device = open_device(_choose_device(params, identity))
     if not dist.is_initialized():
         if not may_start_group and identity.n_ranks > 1:
             raise Error("dist_init_required is False, but there is no process group yet")

@@ -1,16 +1,14 @@
-"""The user's model: which parameters are trained, and getting the rest ready on every rank."""
+"""The user's model: which parameters are trained, and whether they stay as they were."""
 
 import warnings
 from collections.abc import Iterator
 
 import torch
 from torch.nn import Module, Parameter
-from torch.nn.modules.batchnorm import _NormBase
 from torch.optim import Optimizer
 
-from muster.mesh import Mesh
-from muster.native.library import TYPES, Error
-from muster.native.plan import Storage
+from muster.native.library import Error
+from muster.zero.portion import find_portion
 
 
 class Roster:
@@ -19,20 +17,20 @@ class Roster:
 
     def __init__(self, model: Module, optimizer: Optimizer | None) -> None:
         names = {param: name for name, param in model.named_parameters()}
-        self._groups: dict[Parameter, int] = {}
+        self.groups: dict[Parameter, int] = {}
         for index, group in enumerate(optimizer.param_groups if optimizer else []):
             for position, param in enumerate(group["params"]):
                 names.setdefault(param, f"param_groups[{index}][{position}]")
-                self._groups[param] = index
+                self.groups[param] = index
         # Names end up in messages, where a control character must stay text.
         self._all = {n if n.isprintable() else ascii(n): p for p, n in names.items()}
-        self.trained = {n: p for n, p in self._all.items() if p.requires_grad and p in self._groups}
+        self.trained = {n: p for n, p in self._all.items() if p.requires_grad and p in self.groups}
         self.others = {n: p for n, p in self._all.items() if n not in self.trained}
-        self._model = model
+        self.model = model
         in_model = set(model.parameters())
         self._members = {n: p for n, p in self.trained.items() if p in in_model}
         self._has_warned_of_freezing = False
-        self._frozen = [(n, p) for n, p in self.others.items() if p in self._groups]
+        self._frozen = [(n, p) for n, p in self.others.items() if p in self.groups]
         for name, param in self._all.items():
             _check_is_plain(name, param)
         if optimizer and not any(param.numel() for param in self.trained.values()):
@@ -44,7 +42,7 @@ class Roster:
         """In the form of src/engine/difference.h."""
         lines = []
         for name, param in self._all.items():
-            role = f"in group {self._groups[param]}" if name in self.trained else "not trained"
+            role = f"in group {self.groups[param]}" if name in self.trained else "not trained"
             dtype = str(param.dtype).removeprefix("torch.")
             lines.append(f"parameter {name!r}\t{list(param.shape)} {dtype}, {role},\n")
         return "".join(lines)
@@ -58,7 +56,9 @@ class Roster:
             )
         owners: dict[int, str] = {}
         for name, param in self.trained.items():
-            if param.numel() and (owner := owners.setdefault(param.data_ptr(), name)) != name:
+            if not param.numel() or find_portion(param):
+                continue
+            if (owner := owners.setdefault(param.data_ptr(), name)) != name:
                 yield (
                     f"parameters {owner} and {name} share memory but will be "
                     "trained apart; to tie them, use one Parameter for both"
@@ -75,7 +75,7 @@ class Roster:
 
     def require_still_present(self) -> None:
         """Otherwise the engine would go on updating tensors that the model no longer uses."""
-        present = set(self._model.parameters())
+        present = set(self.model.parameters())
         for name, param in self._members.items():
             if param not in present:
                 raise Error(
@@ -98,20 +98,3 @@ def _check_is_plain(name: str, param: Parameter) -> None:
         raise Error(f"parameter {name} is on the meta device; load its weights before initialize")
     if param.layout is not torch.strided or hasattr(param, "__tensor_flatten__"):
         raise Error(f"parameter {name} is not a plain dense tensor, which muster needs")
-
-
-def place(model: Module, roster: Roster, storage: Storage, mesh: Mesh) -> None:
-    """Casts the parameters and moves the model. Buffers keep their type, bar running statistics."""
-    device = mesh.device.torch_device
-    for param in (*roster.trained.values(), *roster.others.values()):
-        if storage.casts_model and param.dtype in (*TYPES, torch.float64):
-            param.data = param.data.to(device, storage.weight_dtype)
-    for module in model.modules() if storage.casts_model else ():
-        # torch refuses running statistics of another type than their weights.
-        if isinstance(module, _NormBase):
-            module.to(storage.weight_dtype)
-    model.to(device)
-    # The trained ones are shared later, a slab at a time.
-    for param in roster.others.values():
-        param.data = param.data.to(device)
-        mesh.broadcast(param.data)

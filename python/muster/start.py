@@ -13,15 +13,18 @@ from muster.engine import Engine
 from muster.factories import build_optimizer, build_scheduler, describe_optimizer
 from muster.loader import build_loader
 from muster.mesh import Mesh
-from muster.model import Roster, place
+from muster.model import Roster
 from muster.native.config import Config, Source
 from muster.native.engine import Ledger, Opening
 from muster.native.library import Error, encode
 from muster.native.plan import Storage, plan_storage
 from muster.optim.classes import find_recipe
 from muster.progress import Progress, open_report_file
+from muster.zero.assembly import assemble
+from muster.zero.blocks import Blocks
 from muster.zero.elementwise import require_elementwise
 from muster.zero.executor import Executor
+from muster.zero.holdings import Holdings
 
 
 def initialize(
@@ -47,7 +50,7 @@ def initialize(
         raise Error("the model is wrapped in DistributedDataParallel; give its .module instead")
     if mpu is not None or mesh_param is not None:
         raise Error("mpu and mesh_param are for model parallelism, which muster does not have")
-    mesh = meshes.join(model, dist_init_required is not False, distributed_port)
+    mesh = meshes.join(model.parameters(), dist_init_required is not False, distributed_port)
 
     with mesh.together():
         source = _choose_source(config, config_params, getattr(args, "deepspeed_config", None))
@@ -63,19 +66,21 @@ def initialize(
     mesh.require_same(checked.describe() + describe_optimizer(optimizer) + roster.describe())
     with mesh.together():
         storage = _plan(roster, optimizer, checked, mesh)
+        blocks = Blocks(model, checked, storage)
+    mesh.require_same("".join(f"module {name!r}\ta leaf\n" for name in blocks.leaves))
     if mesh.rank == 0:
         for warning in (*settings.warnings.splitlines(), *roster.list_warnings()):
             print(f"muster: warning: {warning}", file=sys.stderr)
 
-    place(model, roster, storage, mesh)
-    executor = Executor(roster, optimizer, checked, storage, mesh) if optimizer else None
+    executor, fetcher = assemble(roster, blocks, optimizer, checked, storage, mesh)
     with mesh.together():
         opening = _describe_job(roster, optimizer, executor, mesh).report(checked, storage)
     if mesh.rank == 0:
         print(opening, end="", flush=True)
     ledger = Ledger(checked)
     progress = Progress(ledger, mesh.device, mesh.rank == 0, report_file)
-    parts = mesh, ledger, progress, executor, storage.weight_dtype
+    holdings = Holdings(roster, executor, fetcher, mesh)
+    parts = mesh, ledger, progress, executor, holdings, storage.weight_dtype
     return Engine(model, optimizer, scheduler, _parts=parts), optimizer, loader, scheduler
 
 
@@ -91,6 +96,11 @@ def _choose_source(*candidates: Source | None) -> Source:
 def _plan(roster: Roster, optimizer: Optimizer | None, config: Config, mesh: Mesh) -> Storage:
     dtypes = {name: param.dtype for name, param in roster.trained.items()}
     storage = plan_storage(config, not mesh.device.is_host, dtypes)
+    if optimizer and storage.is_on_disk and find_recipe(optimizer) is None:
+        raise Error(
+            f"{type(optimizer).__name__} runs its own step, so its state cannot be on disk; use "
+            'one of the built-in rules, or set offload_optimizer.device to "cpu"'
+        )
     if optimizer and config.settings.stage > 0 and find_recipe(optimizer) is None:
         device = torch.device("cpu") if storage.is_offloaded else mesh.device.torch_device
         require_elementwise(optimizer, device, config.settings.allows_untested_optimizer)

@@ -27,6 +27,7 @@ int muster_config_export(const muster_config *config, char **out, muster_error *
     json_add_bool(&json, "casts_inputs", config->casts_inputs);
     json_add_string(&json, "precision", type_name(config->precision));
     json_add_integer(&json, "stage", config->stage);
+    json_add_integer(&json, "persistence_elems", config->persistence_elems);
     json_add_string(&json, "disk_folder", config->disk_folder);
     json_add_bool(&json, "offloads_params", config->offloads_params);
     json_add_bool(&json, "gathers_on_save", config->gathers_on_save);

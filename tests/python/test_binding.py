@@ -15,7 +15,7 @@ import torch
 
 import muster
 from muster import native
-from muster.native import config, engine, kernels, library, plan, store
+from muster.native import config, engine, gather, kernels, library, plan, store
 
 ROOT = Path(__file__).parents[2]
 HEADERS = [
@@ -25,6 +25,8 @@ HEADERS = [
 ENUM_PREFIXES = {
     engine.Boundary: "BOUNDARY_",
     engine.Phase: "PHASE_",
+    gather.Move: "MOVE_",
+    gather.Task: "ORDER_",
     kernels.Flag: "MUSTER_",
     kernels.Rule: "MUSTER_",
     plan.Event: "EVENT_",
@@ -72,6 +74,7 @@ def constant_facts():
         for member in kind
     }
     return facts | {
+        "LAYOUT_RESIDENT": plan.RESIDENT,
         "N_PHASES": len(engine.Phase),
         "MUSTER_FP32": library.TYPES.index(torch.float32),
         "MUSTER_BF16": library.TYPES.index(torch.bfloat16),
@@ -180,8 +183,16 @@ def test_the_version_is_the_distributions():
 
 
 def test_the_public_names():
-    assert sorted(muster.__all__) == ["Engine", "Error", "__version__", "initialize", "optim"]
+    assert sorted(muster.__all__) == [
+        "Engine",
+        "Error",
+        "__version__",
+        "initialize",
+        "optim",
+        "zero",
+    ]
+    assert sorted(muster.zero.__all__) == ["GatheredParameters", "Init"]
     assert sorted(muster.optim.__all__) == ["Adagrad", "Adam", "AdamW", "Lamb", "Lion", "SGD"]
-    for module in (muster, muster.optim):
+    for module in (muster, muster.optim, muster.zero):
         assert all(hasattr(module, name) for name in module.__all__)
     assert not hasattr(muster, "__no_such_name__")

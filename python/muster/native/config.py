@@ -42,6 +42,7 @@ class Settings:
     disk_folder: str | None
     offloads_params: bool
     gathers_on_save: bool
+    persistence_elems: int
     leaf_classes: list[str]
     leaf_names: list[str]
     leaf_suffixes: list[str]

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +83,14 @@ def encode(string: str) -> bytes:
     if "\0" in string:
         raise Error(f"{string[:200]!r} holds a NUL character")
     return string.encode(errors="surrogateescape")
+
+
+def strings(items: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":
+    return (ctypes.c_char_p * len(items))(*map(encode, items))
+
+
+def integers(items: Sequence[int]) -> "ctypes.Array[ctypes.c_int64]":
+    return (ctypes.c_int64 * len(items))(*items)
 
 
 def take_string(pointer: ctypes.c_void_p) -> str:

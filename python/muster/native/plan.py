@@ -9,9 +9,11 @@ from typing import Any, TypeVar
 import torch
 
 from muster.native.config import Config
-from muster.native.library import OUT, TYPES, Fallible, Function, counts, create, encode
+from muster.native.library import OUT, TYPES, Fallible, Function, counts, create, integers, strings
 
 T = TypeVar("T")
+
+RESIDENT = -1
 
 
 class Storage(Structure):
@@ -129,11 +131,9 @@ _claim = Function("muster_sequencer_claim", _INTEGERS, c_void_p)
 
 
 def plan_storage(config: Config, has_device: bool, dtypes: dict[str, torch.dtype]) -> Storage:
-    strings = c_char_p * len(dtypes)
-    names = strings(*map(encode, dtypes))
-    types = strings(*(encode(str(dtype).removeprefix("torch.")) for dtype in dtypes.values()))
+    types = [str(dtype).removeprefix("torch.") for dtype in dtypes.values()]
     storage = Storage()
-    _plan(config.handle, has_device, names, types, len(dtypes), storage)
+    _plan(config.handle, has_device, strings(list(dtypes)), strings(types), len(dtypes), storage)
     return storage
 
 
@@ -142,8 +142,11 @@ def _copy(items: Any, count: int) -> list[Any]:
 
 
 class Layout:
-    def __init__(self, config: Config, rank: int, sizes: Sequence[int]) -> None:
-        arguments = config.handle, rank, (c_int64 * len(sizes))(*sizes), None, len(sizes)
+    def __init__(
+        self, config: Config, rank: int, sizes: Sequence[int], blocks: Sequence[int] | None = None
+    ) -> None:
+        numbers = None if blocks is None else integers(blocks)
+        arguments = config.handle, rank, integers(sizes), numbers, len(sizes)
         self.handle = create(self, _create_layout, _free_layout, *arguments)
         tables = ctypes.cast(self.handle, POINTER(_Tables)).contents
         self.n_shards: int = tables.n_shards
@@ -157,7 +160,7 @@ class Layout:
 
 
 class Sequencer:
-    def __init__(self, layout: Layout, has_homes: bool, is_led: bool = False) -> None:
+    def __init__(self, layout: Layout, has_homes: bool, is_led: bool) -> None:
         self._layout = layout
         arguments = layout.handle, has_homes, is_led
         self._handle = create(self, _create_sequencer, _free_sequencer, *arguments)

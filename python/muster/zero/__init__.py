@@ -1,1 +1,6 @@
-"""The tensors and collectives behind the sequencer's instructions, at every ZeRO stage."""
+"""ZeRO. What ``__all__`` names is public; all else is not."""
+
+from muster.zero.building import Init
+from muster.zero.gathered import GatheredParameters
+
+__all__ = ["GatheredParameters", "Init"]

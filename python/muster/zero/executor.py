@@ -14,58 +14,76 @@ from muster.mesh import Mesh
 from muster.model import Roster
 from muster.native.config import Config
 from muster.native.library import Error
-from muster.native.plan import Event, Instruction, Layout, Op, Sequencer, Storage
-from muster.zero.collectives import Wait, choose_collectives
+from muster.native.plan import Event, Instruction, Op, Sequencer, Storage
+from muster.optim.classes import find_recipe
+from muster.zero.collectives import Wait
+from muster.zero.disk import DiskUpdater
+from muster.zero.fetcher import Fetcher
 from muster.zero.gradients import Gradients, OffloadedGradients
 from muster.zero.handover import Handover
-from muster.zero.updaters import Shards, choose_updater
+from muster.zero.portion import unguarded
+from muster.zero.shards import Shards
+from muster.zero.updaters import KernelUpdater, OperatorUpdater, OwnUpdater, Updater
 from muster.zero.weights import Weights
+
+
+@contextlib.contextmanager
+def _no_guard() -> Iterator[None]:
+    with unguarded():
+        yield
+
+
+# A guarded parameter costs a call into Python for each of its attributes.
+_unguarded = _no_guard()
 
 
 class Executor:
     def __init__(
-        self, roster: Roster, optimizer: Optimizer, config: Config, storage: Storage, mesh: Mesh
+        self,
+        roster: Roster,
+        weights: Weights,
+        fetcher: Fetcher | None,
+        optimizer: Optimizer,
+        config: Config,
+        storage: Storage,
+        mesh: Mesh,
     ) -> None:
-        params = roster.trained
         self._roster = roster
-        self.layout = layout = Layout(config, mesh.rank, [p.numel() for p in params.values()])
+        self.weights = weights
+        self.layout = layout = weights.layout
+        self._fetcher = fetcher
         self._mesh = mesh
-        self._is_offloaded: bool = storage.is_offloaded
-        self._sequencer = Sequencer(layout, storage.has_homes)
-        self._collectives = choose_collectives(mesh, layout)
-        self._weights = Weights(params, layout, storage, mesh)
+        self._sequencer = Sequencer(layout, storage.has_homes, bool(fetcher) and mesh.n_ranks > 1)
         kind = OffloadedGradients if storage.is_offloaded else Gradients
-        self._gradients = kind(layout, storage, mesh.device, self._collectives, mesh.n_ranks)
-        self._shards = self._describe_shards(storage)
-        handover = Handover(optimizer, layout, self._weights, config.settings.stage, mesh.rank)
-        self.updater = choose_updater(self._shards, handover, mesh)
+        self._gradients = kind(layout, storage, mesh.device, weights.collectives, mesh.n_ranks)
+        self._shards = Shards(weights, self._gradients.shards, storage, mesh.device)
+        self.handover = Handover(optimizer, weights, self._shards, config.settings.stage, mesh.rank)
+        self.updater = self._choose_updater(config.settings.disk_folder)
         self._gathers: dict[int, Wait] = {}
         self._is_listening = False
+        self._has_gradients = False
         self._has_discarded = False
         self._tainted: set[int] = set()
         self._visible_grads = self._find_visible_grads(storage, config.settings.stage)
         self._register_hooks()
 
-    def _describe_shards(self, storage: Storage) -> Shards:
-        device, grads = self._mesh.device, self._gradients.shards
-        if storage.weight_dtype is torch.float32:
-            copies = []
-        elif not storage.is_offloaded:
-            copies = self._weights.shards
-        elif storage.accumulation_type == storage.weight_type:
-            # New weights overwrite the gradients just read: no more pinned memory, and in cache.
-            copies = grads
-        else:
-            copies = [device.allocate_pinned(len(shard), storage.weight_dtype) for shard in grads]
-        allocate = device.allocate_host if storage.is_offloaded else device.allocate
-        on_host = storage.is_offloaded or device.is_host
-        return Shards(self.layout, grads, self._weights.masters, copies, on_host, allocate)
+    def _choose_updater(self, disk_folder: str | None) -> Updater:
+        shards, handover = self._shards, self.handover
+        if (recipe := find_recipe(handover.optimizer)) is None:
+            return OwnUpdater(shards, handover)
+        if disk_folder is None:
+            kind = KernelUpdater if shards.on_host else OperatorUpdater
+            return kind(shards, handover, recipe, self._mesh)
+        updater = DiskUpdater(shards, handover, recipe, self._mesh, disk_folder)
+        for index, span in enumerate([] if shards.masters else self.layout.spans):
+            updater.write_master(index, span.within(self.weights.shards))
+        return updater
 
     def _find_visible_grads(self, storage: Storage, stage: int) -> dict[Tensor, Tensor]:
         """At stage 0 the averaged gradients are whole, so users get to see them as ``.grad``."""
         if stage > 0 or storage.is_offloaded or storage.accumulation_type != storage.weight_type:
             return {}
-        params, shards = self._weights.params, self._gradients.shards
+        params, shards = self.weights.params, self._gradients.shards
         pairs = ((params[span.param], span.within(shards)) for span in self.layout.spans)
         return {param: grads.view(param.shape) for param, grads in pairs}
 
@@ -77,15 +95,16 @@ class Executor:
             if executor := owner():
                 executor._take_gradient(index, param)
 
-        for index, param in enumerate(self._weights.params):
+        for index, param in enumerate(self.weights.params):
             hook = param.register_post_accumulate_grad_hook(functools.partial(report, index))
             weakref.finalize(self, hook.remove)
 
+    @_unguarded
     def _take_gradient(self, index: int, param: Tensor) -> None:
         if param.grad is None:
             return
         if self._is_listening:
-            self._weights.require_same_kind(index)
+            self.weights.require_same_kind(index)
             self._gradients.hold(index, param.grad)
             param.grad = None
             self._report(Event.GRADIENT, index)
@@ -97,27 +116,32 @@ class Executor:
         for order in self._sequencer.advance(event, argument):
             _ACTIONS[order.op](self, order)
 
+    @_unguarded
     def _claim_grads(self) -> None:
         """A gradient that did not come through ``backward`` is unscaled and unreduced."""
-        for index, param in enumerate(self._weights.params):
+        for index, param in enumerate(self.weights.params):
             is_ours = param.grad is None or param.grad is self._visible_grads.get(param)
             if not is_ours or index in self._tainted:
                 raise Error(
-                    f"parameter {self._weights.name(index)} has a gradient that this engine's "
+                    f"parameter {self.weights.names[index]} has a gradient that this engine's "
                     "backward() did not make. Call that in place of loss.backward(); after "
                     "another engine's backward, call this one's zero_grad()"
                 )
             param.grad = None
 
     @contextlib.contextmanager
-    def backward(self, precedes_update: bool) -> Iterator[None]:
+    def backward(self, loss: Tensor, precedes_update: bool) -> Iterator[None]:
         """Backward ends with this block: autograd's own callback fires early if it re-enters."""
         self._roster.require_still_frozen()
         self._claim_grads()
         self._report(Event.BEGIN, precedes_update)
-        self._is_listening = True
+        if precedes_update:
+            self.updater.anticipate()
+        self._is_listening = self._has_gradients = True
+        fetcher = self._fetcher
         try:
-            yield
+            with fetcher.backward(loss, self._reduce) if fetcher else contextlib.nullcontext():
+                yield
         finally:
             self._is_listening = False
         self._report(Event.END)
@@ -125,12 +149,22 @@ class Executor:
             for param, grads in self._visible_grads.items():
                 param.grad = grads
 
+    def _reduce(self, slab: int, mimes: bool) -> None:
+        if not mimes:
+            self._report(Event.DUE, slab)
+            return
+        for bucket in self.layout.slabs[slab].buckets.of(self.layout.buckets):
+            self._gradients.mime_reduce(bucket)
+
     def settle(self, extras: Sequence[Tensor | float]) -> tuple[float, list[float]]:
         """Completes the shards. Returns the sum of their squares, and the sums of ``extras`` over
         ranks, which ride in the same all-reduce."""
         self._roster.require_still_present()
         self._claim_grads()
+        if self._fetcher:
+            self._fetcher.settle()
         self._report(Event.SETTLE)
+        self._has_gradients = False
         flags = self._sequencer.is_late(), self._has_discarded
         self._has_discarded = False
         mine = self._gradients.sum_squares(), *flags, *extras
@@ -154,22 +188,54 @@ class Executor:
         self._report(Event.DISCARD)
         self._gradients.drop_held()
         self._tainted.clear()
+        self._has_gradients = False
         self._has_discarded = True
 
     @torch.no_grad()
     def update(self, grad_scale: float) -> None:
-        self._weights.absorb_edits()
+        self.absorb_edits()
         self.updater.run(grad_scale, lambda: self._report(Event.UPDATE))
-        self._weights.note_update()
+        with unguarded():
+            self.weights.note_update()
+
+    @torch.no_grad()
+    @_unguarded
+    def absorb_edits(self) -> None:
+        """Takes in what the user has done to the weights, which the masters would undo."""
+        edited = self.weights.find_edits()
+        for index, span in enumerate(self.layout.spans if edited else ()):
+            if span.param in edited and not self._shards.is_master(span.bucket):
+                master = self.updater.read_master(index)
+                weights = torch.empty_like(master).copy_(span.within(self.weights.shards))
+                # An element that was left alone keeps the precision that only its master has.
+                is_same = master.to(self.weights.dtype) == weights
+                self.updater.write_master(index, torch.where(is_same, master, weights))
+
+    def write_span(self, index: int, values: Tensor) -> None:
+        """Sets a span's masters and weights. ``share_weights`` must follow."""
+        span = self.layout.spans[index]
+        self.updater.write_master(index, values)
+        if not self._shards.is_master(span.bucket):
+            span.within(self.weights.shards).copy_(values)
+
+    @torch.no_grad()
+    @_unguarded
+    def share_weights(self) -> None:
+        if self._has_gradients:
+            self.discard()
+        self._has_discarded = False
+        for whole, is_resident in zip(self.weights.wholes, self.weights.is_resident, strict=True):
+            if is_resident and self.layout.n_shards > 1:
+                self.weights.collectives.gather(whole)()
+        self.weights.note_update()
 
     def _update(self, order: Instruction) -> None:
         self.updater.update(order.bucket)
-        if self._is_offloaded:
-            new = self._shards.copies or self._shards.masters
-            self._mesh.device.transfer(new[order.bucket], self._weights.shards[order.bucket])
+        self._shards.deliver(order.bucket)
 
     def _gather(self, order: Instruction) -> None:
-        self._gathers[order.bucket] = self._collectives.gather(self._weights.wholes[order.bucket])
+        whole = self.weights.wholes[order.bucket]
+        self._gathers[order.bucket] = self.weights.collectives.gather(whole)
 
     def _join(self, order: Instruction) -> None:
         self._gathers.pop(order.bucket)()

@@ -8,7 +8,7 @@ from torch import Tensor
 from muster.device import Device, split
 from muster.native import kernels
 from muster.native.library import TYPES
-from muster.native.plan import Instruction, Layout, Storage
+from muster.native.plan import Bucket, Instruction, Layout, Storage
 from muster.optim.operators import wide_norm
 from muster.zero.collectives import Collectives, Wait
 
@@ -85,6 +85,10 @@ class Gradients:
         whole, bucket = self._buffer(order), self._layout.buckets[order.bucket]
         out = self.shards[order.bucket] if self._can_receive(order) else bucket.shard_of(whole)
         self._in_flight[order.slot] = self._collectives.reduce(whole, out, order.slot), out
+
+    def mime_reduce(self, bucket: Bucket) -> None:
+        whole = self._device.allocate(bucket.n_elems, self._pool_dtype).zero_()
+        self._collectives.reduce(whole, bucket.shard_of(whole), slot=-1)()
 
     def fold(self, order: Instruction) -> None:
         wait, total = self._in_flight.pop(order.slot)

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from muster.native.library import Error
-from muster.native.plan import Layout, Part
+from muster.native.plan import Part
+from muster.zero.shards import Shards
 from muster.zero.weights import Weights
 
 
@@ -15,8 +16,9 @@ class Handover:
     """``masters`` and ``groups`` hold, for each span, its tensor and the index of its group."""
 
     def __init__(
-        self, optimizer: Optimizer, layout: Layout, weights: Weights, stage: int, rank: int
+        self, optimizer: Optimizer, weights: Weights, shards: Shards, stage: int, rank: int
     ) -> None:
+        layout = weights.layout
         self.optimizer = optimizer
         self._spans = layout.spans
         self._params = weights.params
@@ -24,13 +26,16 @@ class Handover:
         self._n_groups = len(optimizer.param_groups)
         group_of = {p: i for i, group in enumerate(optimizer.param_groups) for p in group["params"]}
         self.groups = [group_of[weights.params[span.param]] for span in layout.spans]
-        if self._keeps_shapes and weights.are_masters:
+        if self._keeps_shapes and shards.is_master(0):
             self.masters: list[Tensor] = [weights.params[span.param] for span in layout.spans]
             if optimizer.state:
                 # Loading takes the state to the device that the parameters have moved to.
                 optimizer.load_state_dict(optimizer.state_dict())
         else:
-            self.masters = [view.detach().requires_grad_() for view in self.views(weights.masters)]
+            # Masters that are on disk are stood in for by their shapes.
+            nothing = torch.full((1,), torch.nan, dtype=torch.float32, device="cpu")
+            arrays = shards.masters or [nothing.expand(size) for size in layout.shard_sizes]
+            self.masters = [view.detach().requires_grad_() for view in self.views(arrays)]
             self._replace_params()
         # It travels in state dicts, where two ranks' shards can have the very same shapes.
         self._label = f"{rank} of {layout.n_shards}" if stage else "whole"

@@ -2,7 +2,6 @@
 
 import abc
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -11,45 +10,29 @@ from muster.device import split
 from muster.mesh import Mesh
 from muster.native import kernels
 from muster.native.kernels import Group, HostSpans, Rule, Span
-from muster.native.plan import Layout
-from muster.optim.classes import find_recipe
 from muster.optim.operators import DeviceSpans
 from muster.optim.recipe import Recipe
 from muster.zero.handover import Handover
-from muster.zero.state import RuleState
-
-
-@dataclass(frozen=True, slots=True)
-class Shards:
-    """A tensor for each bucket, all in one kind of memory."""
-
-    layout: Layout
-    grads: list[Tensor]
-    masters: list[Tensor]
-    copies: list[Tensor]  # the masters in 16 bits; empty for an fp32 model
-    on_host: bool
-    allocate: Callable[[int, torch.dtype], Tensor]
-
-    def cast(self, source: Tensor, destination: Tensor) -> None:
-        if self.on_host:
-            kernels.cast(source, destination)
-        else:
-            destination.copy_(source)
-
-    def scale_grads(self, bucket: int, scale: float, destination: Tensor) -> None:
-        """In fp32, where unscaling cannot underflow. The destination may be the shard itself."""
-        if destination is not self.grads[bucket]:
-            self.cast(self.grads[bucket], destination)
-        if scale != 1:
-            destination.mul_(scale)
-
-    def write_copy(self, bucket: int) -> None:
-        if self.copies:
-            self.cast(self.masters[bucket], self.copies[bucket])
+from muster.zero.shards import Shards
+from muster.zero.state import MemoryState, RuleState
 
 
 class Updater(abc.ABC):
     description: str
+
+    def __init__(self, shards: Shards, handover: Handover) -> None:
+        self._shards = shards
+        self._handover = handover
+
+    def read_master(self, span: int) -> Tensor:
+        """Flat, and not to be changed."""
+        return self._shards.layout.spans[span].within(self._shards.masters)
+
+    def write_master(self, span: int, values: Tensor) -> None:
+        self.read_master(span).copy_(values)
+
+    def anticipate(self) -> None:  # noqa: B027
+        """The last backward before an update is starting."""
 
     @abc.abstractmethod
     def run(self, grad_scale: float, visit_buckets: Callable[[], None]) -> None:
@@ -66,8 +49,7 @@ class OwnUpdater(Updater):
     description = "its own step"
 
     def __init__(self, shards: Shards, handover: Handover) -> None:
-        self._shards = shards
-        self._handover = handover
+        super().__init__(shards, handover)
         self._grads = shards.grads
         if shards.grads[0].dtype is not torch.float32:
             sizes = shards.layout.shard_sizes
@@ -95,12 +77,13 @@ class OwnUpdater(Updater):
 class RuleUpdater(Updater):
     """A built-in rule, with the optimizer as the keeper of its settings."""
 
-    def __init__(self, shards: Shards, handover: Handover, recipe: Recipe, mesh: Mesh) -> None:
-        self._shards = shards
-        self._handover = handover
-        self._recipe = recipe
+    def __init__(
+        self, shards: Shards, handover: Handover, recipe: Recipe, mesh: Mesh, state: RuleState
+    ) -> None:
+        super().__init__(shards, handover)
+        self.recipe = recipe
+        self.state = state
         self._mesh = mesh
-        self._state = RuleState(handover, recipe, shards.layout.shard_sizes, shards.allocate)
         self._groups: list[Group] = []
         self._grad_scale = 1.0
         self._lamb_sums: list[list[float]] = []
@@ -113,24 +96,19 @@ class RuleUpdater(Updater):
     @abc.abstractmethod
     def _lamb_measure(self, bucket: int) -> list[float]: ...
 
-    def _spans(self, grads: list[Tensor], copies: list[Tensor]) -> list[list[Span]]:
-        """By bucket."""
-        layout, views = self._shards.layout, self._handover.views
-        columns = views(self._shards.masters), views(grads), self._state.spans
-        last = views(copies) if copies else [None] * len(layout.spans)
-        spans = list(map(Span, *columns, self._handover.groups, last))
-        return [bucket.spans.of(spans) for bucket in layout.buckets]
+    def refresh(self) -> None:
+        if self.state.refresh():
+            self._connect()
 
     def run(self, grad_scale: float, visit_buckets: Callable[[], None]) -> None:
         @torch.no_grad()
         def closure() -> None:
-            if self._state.refresh():
-                self._connect()
-            groups, step = self._handover.optimizer.param_groups, self._state.advance()
-            self._groups = [self._recipe.describe(group, step) for group in groups]
+            self.refresh()
+            groups, step = self._handover.optimizer.param_groups, self.state.advance()
+            self._groups = [self.recipe.describe(group, step) for group in groups]
             kernels.check_groups(self._groups)
             self._grad_scale = grad_scale
-            if self._recipe.rule is Rule.LAMB:
+            if self.recipe.rule is Rule.LAMB:
                 self._total_lamb_sums()
             visit_buckets()
 
@@ -153,7 +131,21 @@ class RuleUpdater(Updater):
         ]
 
 
-class KernelUpdater(RuleUpdater):
+class MemoryUpdater(RuleUpdater):
+    def __init__(self, shards: Shards, handover: Handover, recipe: Recipe, mesh: Mesh) -> None:
+        self._arrays = MemoryState(handover, recipe, shards)
+        super().__init__(shards, handover, recipe, mesh, self._arrays)
+
+    def _spans(self, grads: list[Tensor], copies: list[Tensor]) -> list[list[Span]]:
+        """By bucket."""
+        layout, views = self._shards.layout, self._handover.views
+        columns = views(self._shards.masters), views(grads), self._arrays.list_spans()
+        last = views(copies) if copies else [None] * len(layout.spans)
+        spans = list(map(Span, *columns, self._handover.groups, last))
+        return [bucket.spans.of(spans) for bucket in layout.buckets]
+
+
+class KernelUpdater(MemoryUpdater):
     """One fused pass in C unscales, clips, updates and writes the copy."""
 
     description = "muster's kernels"
@@ -165,13 +157,13 @@ class KernelUpdater(RuleUpdater):
         return self._buckets[bucket].lamb_measure(self._groups, self._grad_scale)
 
     def update(self, bucket: int) -> None:
-        if self._recipe.rule is Rule.LAMB:
+        if self.recipe.rule is Rule.LAMB:
             self._buckets[bucket].lamb_apply(self._groups, self._lamb_sums[bucket])
         else:
             self._buckets[bucket].step(self._groups, self._grad_scale)
 
 
-class OperatorUpdater(RuleUpdater):
+class OperatorUpdater(MemoryUpdater):
     """torch's operators, which want fp32 gradients: buckets take turns in one such array."""
 
     description = "torch's fused and foreach operators"
@@ -189,17 +181,9 @@ class OperatorUpdater(RuleUpdater):
         return self._buckets[bucket].lamb_measure(self._groups)
 
     def update(self, bucket: int) -> None:
-        if self._recipe.rule is Rule.LAMB:
+        if self.recipe.rule is Rule.LAMB:
             self._buckets[bucket].lamb_apply(self._groups, self._lamb_sums[bucket])
         else:
             self._shards.scale_grads(bucket, self._grad_scale, self._grads[bucket])
             self._buckets[bucket].step(self._groups)
         self._shards.write_copy(bucket)
-
-
-def choose_updater(shards: Shards, handover: Handover, mesh: Mesh) -> Updater:
-    if (recipe := find_recipe(handover.optimizer)) is None:
-        return OwnUpdater(shards, handover)
-    if shards.on_host:
-        return KernelUpdater(shards, handover, recipe, mesh)
-    return OperatorUpdater(shards, handover, recipe, mesh)

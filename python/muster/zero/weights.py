@@ -1,4 +1,4 @@
-"""The model's trained weights, as views of slabs, and this rank's fp32 masters of them."""
+"""Weights of one type, as views of slabs: whole for good, or whole only while they are used."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,9 @@ from torch.nn import Parameter
 from muster.device import split
 from muster.mesh import Mesh
 from muster.native.library import Error
-from muster.native.plan import Layout, Storage
+from muster.native.plan import RESIDENT, Layout
+from muster.zero.collectives import choose_collectives
+from muster.zero.portion import Portion, find_portion, is_absent
 
 
 def isolate(view: Tensor) -> Tensor:
@@ -21,73 +23,102 @@ def isolate(view: Tensor) -> Tensor:
     return view.new_empty(0).set_(storage, 0, view.shape, view.stride())
 
 
+def take_values(param: Tensor) -> Tensor:
+    """Makes the parameter an ordinary one, if it was sharded, and returns its data."""
+    if portion := find_portion(param):
+        portion.dissolve(param, portion.read() if is_absent(param) else param.data)
+    return param.data
+
+
 class Weights:
-    """``wholes``, ``shards`` and ``masters`` hold one tensor for each bucket."""
+    """``wholes`` and ``shards`` hold one tensor for each bucket, and ``views`` for each parameter.
+    With ``offloads``, the shards of slabs that are not resident are in pinned host memory."""
 
     def __init__(
-        self, params: dict[str, Parameter], layout: Layout, storage: Storage, mesh: Mesh
+        self,
+        params: dict[str, Parameter],
+        layout: Layout,
+        dtype: torch.dtype,
+        mesh: Mesh,
+        offloads: bool,
     ) -> None:
-        self._names = list(params)
+        self.names = list(params)
         self.params = list(params.values())
-        self._layout = layout
-        self._views: list[Tensor] = []
-        slabs = [self._fill_slab(index, storage, mesh) for index in range(len(layout.slabs))]
+        self.layout = layout
+        self.dtype = dtype
+        self.collectives = choose_collectives(mesh, layout)
+        self._mesh = mesh
+        self.is_resident = [layout.slabs[b.slab].block == RESIDENT for b in layout.buckets]
+        self.is_offloaded = [offloads and not is_resident for is_resident in self.is_resident]
+        self.slabs: list[Tensor] = []
+        self.views: list[Tensor] = []
+        self.wholes: list[Tensor] = []
+        self.shards = self._allocate_shards(offloads)
+        # A slab at a time, so that the model never exists twice.
+        for index in range(len(layout.slabs)):
+            self._fill_slab(index)
         mesh.device.release_cache()
-        self.wholes = [slabs[b.slab].narrow(0, b.offset, b.n_elems) for b in layout.buckets]
-        self.shards = [b.shard_of(w) for b, w in zip(layout.buckets, self.wholes, strict=True)]
-        self.are_masters = storage.weight_dtype is torch.float32 and not storage.is_offloaded
-        self.masters = self.shards if self.are_masters else self._copy_masters(storage, mesh)
-        self._addresses = [view.data_ptr() for view in self._views]
+        self._addresses = [view.data_ptr() for view in self.views]
         self._versions = [param._version for param in self.params]
 
-    def _fill_slab(self, index: int, storage: Storage, mesh: Mesh) -> Tensor:
-        """A slab at a time, so that the model never exists twice."""
-        slab = self._layout.slabs[index]
-        array = mesh.device.allocate(slab.n_elems, storage.weight_dtype).zero_()
-        places = slab.params.of(self._layout.params)
-        for param, place in zip(slab.params.of(self.params), places, strict=True):
-            view = isolate(array.narrow(0, place.offset, place.n_elems).view(param.shape))
-            param.data = view.copy_(param.detach())
+    def _allocate_shards(self, offloads: bool) -> list[Tensor]:
+        """Those of resident slabs are empty for now."""
+        pairs = zip(self.layout.shard_sizes, self.is_resident, strict=True)
+        sizes, device = (
+            [0 if is_resident else size for size, is_resident in pairs],
+            self._mesh.device,
+        )
+        if offloads:
+            return [device.allocate_pinned(size, self.dtype) for size in sizes]
+        return split(device.allocate(sum(sizes), self.dtype), sizes)
+
+    def _fill_slab(self, index: int) -> None:
+        layout, device = self.layout, self._mesh.device
+        slab = layout.slabs[index]
+        is_resident = slab.block == RESIDENT
+        allocate = device.allocate if is_resident else device.allocate_vacatable
+        array = allocate(slab.n_elems, self.dtype).zero_()
+        params = slab.params.of(self.params)
+        is_shared = all(map(is_absent, params))
+        for param, place in zip(params, slab.params.of(layout.params), strict=True):
+            view = array.narrow(0, place.offset, place.n_elems).view(param.shape)
+            view = isolate(view) if is_resident else view
+            param.data = view.copy_(take_values(param))
             param.grad = None
-            self._views.append(view)
-        mesh.broadcast(array)
-        return array
+            self.views.append(view)
+        if not is_shared:
+            self._mesh.broadcast(array)
+        self.slabs.append(array)
+        for number, bucket in enumerate(slab.buckets.of(layout.buckets), slab.buckets.first):
+            self.wholes.append(array.narrow(0, bucket.offset, bucket.n_elems))
+            own = bucket.shard_of(self.wholes[-1])
+            self.shards[number] = own if is_resident else self.shards[number].copy_(own)
+        if not is_resident:
+            self._hide_slab(index)
 
-    def _copy_masters(self, storage: Storage, mesh: Mesh) -> list[Tensor]:
-        sizes, device = self._layout.shard_sizes, mesh.device
-        if not storage.is_offloaded:
-            masters = split(device.allocate(sum(sizes), torch.float32), sizes)
-        elif storage.weight_dtype is torch.float32:
-            masters = [device.allocate_pinned(size, torch.float32) for size in sizes]
-        else:
-            masters = split(device.allocate_host(sum(sizes), torch.float32), sizes)
-        for master, shard in zip(masters, self.shards, strict=True):
-            master.copy_(shard)
-        return masters
+    def _hide_slab(self, index: int) -> None:
+        layout, slab = self.layout, self.layout.slabs[index]
+        spans = [
+            s for bucket in slab.buckets.of(layout.buckets) for s in bucket.spans.of(layout.spans)
+        ]
+        for number, param in enumerate(slab.params.of(self.params), slab.params.first):
+            parts = [(s.param_offset, s.within(self.shards)) for s in spans if s.param == number]
+            Portion(self.names[number], param, parts, self._mesh).hide(param)
+        self._mesh.device.vacate(self.slabs[index])
 
-    def name(self, param: int) -> str:
-        return self._names[param]
-
-    def absorb_edits(self) -> None:
-        """Takes in what the user has done to the weights since the last update, as through
-        ``load_state_dict`` or ``param.data = ...``. The masters would otherwise undo it."""
+    def find_edits(self) -> set[int]:
+        """The parameters that the user has changed since ``note_update``, as through
+        ``load_state_dict`` or ``param.data = ...``. Their shards are brought up to date."""
         edited = set()
         for index, param in enumerate(self.params):
-            if param.data_ptr() != self._addresses[index] and param.numel():
+            is_resident = find_portion(param) is None
+            if is_resident and param.data_ptr() != self._addresses[index] and param.numel():
                 self.require_same_kind(index)
-                param.data = self._views[index].copy_(param.detach())
+                param.data = self.views[index].copy_(param.detach())
                 edited.add(index)
             elif param._version != self._versions[index]:
                 edited.add(index)
-        if self.are_masters or not edited:
-            return
-        for span in self._layout.spans:
-            if span.param in edited:
-                master = span.within(self.masters)
-                weights = torch.empty_like(master).copy_(span.within(self.shards))
-                # An element that was left alone keeps the precision that only its master has.
-                is_same = master.to(self.shards[0].dtype) == weights
-                master.copy_(torch.where(is_same, master, weights))
+        return edited
 
     def note_update(self) -> None:
         """So that autograd refuses a graph that was built on the old weights."""
@@ -96,9 +127,9 @@ class Weights:
             self._versions[index] = param._version
 
     def require_same_kind(self, index: int) -> None:
-        param, view = self.params[index], self._views[index]
+        param, view = self.params[index], self.views[index]
         if (param.shape, param.dtype, param.device) != (view.shape, view.dtype, view.device):
             raise Error(
-                f"parameter {self.name(index)} has become {tuple(param.shape)} {param.dtype} on "
+                f"parameter {self.names[index]} has become {tuple(param.shape)} {param.dtype} on "
                 f"{param.device}; resize, cast or move the model before muster.initialize"
             )

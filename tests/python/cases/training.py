@@ -47,12 +47,12 @@ def compare(name="AdamW", n_updates=5, n_steps=2, clip=0.5, weights=1e-4, **opti
     assert_follows(train(engine, n_updates), expected, weights=weights)
 
 
-@case(ranks=(1, 2, 3), stage=(0, 1, 2), offload=(False, True))
+@case(ranks=(1, 2, 3), stage=(0, 1, 2, 3), offload=(False, True))
 def adamw_with_accumulation_and_clipping(stage, offload):
     compare("AdamW", n_updates=20, stage=stage, offload=offload)
 
 
-@case(ranks=(1, 2, 3), stage=(0, 1, 2))
+@case(ranks=(1, 2, 3), stage=(0, 1, 2, 3))
 def unclipped_sgd_shows_the_gradient_scale(stage):
     compare("SGD", n_updates=20, n_steps=3, clip=0, stage=stage, weights=1e-5)
 
@@ -67,12 +67,12 @@ def lamb_takes_norms_of_whole_tensors(stage):
     compare("Lamb", stage=stage)
 
 
-@case(stage=(0, 1, 2), reentrant=(False, True))
+@case(stage=(0, 1, 2, 3), reentrant=(False, True))
 def checkpointed_blocks_that_run_twice(stage, reentrant):
     compare("SGD", stage=stage, shape={"route": (0, 1, 2, 0, 2, 1), "reentrant": reentrant})
 
 
-@case(stage=(0, 1, 2), offload=(False, True))
+@case(stage=(0, 1, 2, 3), offload=(False, True))
 def blocks_run_against_their_order(stage, offload):
     compare("SGD", stage=stage, offload=offload, shape={"route": (4, 3, 2, 1, 0)})
 
@@ -126,7 +126,7 @@ def compare_16_bit(precision, name, scaling=None, clip=0, **options):
     return engine
 
 
-@case(ranks=(1, 2), stage=(0, 1, 2), offload=(False, True))
+@case(ranks=(1, 2), stage=(0, 1, 2, 3), offload=(False, True))
 def bf16_follows_master_weights(stage, offload):
     compare_16_bit("bf16", "SGD", stage=stage, offload=offload, bf16={"enabled": True})
 
@@ -136,7 +136,7 @@ def bf16_with_other_optimizers(name, offload):
     compare_16_bit("bf16", name, clip=0.5, offload=offload, bf16={"enabled": True})
 
 
-@case(ranks=(1, 3), stage=(0, 1, 2), offload=(False, True))
+@case(ranks=(1, 3), stage=(0, 1, 2, 3), offload=(False, True))
 def fp16_skips_forced_overflows(stage, offload):
     section = {"enabled": True, "initial_scale_power": 10, "loss_scale_window": 3, "hysteresis": 1}
     kind = {"name": "AdamW", "clip": 0.5} if offload else {"name": "SGD"}
@@ -145,7 +145,7 @@ def fp16_skips_forced_overflows(stage, offload):
     assert (engine.global_steps, engine.skipped_steps) == (12, 3)
 
 
-@case(stage=(0, 1, 2), offload=(False, True), wider=("accumulation", "communication"))
+@case(stage=(0, 1, 2, 3), offload=(False, True), wider=("accumulation", "communication"))
 def bf16_with_wider_gradients(stage, offload, wider):
     types = {
         "accumulation": {"data_types": {"grad_accum_dtype": "fp32"}},
@@ -155,7 +155,7 @@ def bf16_with_wider_gradients(stage, offload, wider):
     compare_16_bit("bf16", "SGD", bf16={"enabled": True}, **options)
 
 
-@case(stage=(0, 1, 2), offload=(False, True), how=("no_sync", "boundary", "backward_twice"))
+@case(stage=(0, 1, 2, 3), offload=(False, True), how=("no_sync", "boundary", "backward_twice"))
 def accumulation_by_hand(stage, offload, how):
     engine, *oracle = both("SGD", stage=stage, offload=offload, n_steps=1)
     for update in range(3):

@@ -202,6 +202,16 @@ class DoubleDevice(StreamDevice):
     def allocate(self, n_elems, dtype):
         return self._create(n_elems, dtype, "device")
 
+    def allocate_vacatable(self, n_elems, dtype):
+        return self.allocate(n_elems, dtype)
+
+    def vacate(self, array):
+        """The allocator may hand the memory to the very next operator."""
+        array.fill_(torch.nan)
+
+    def occupy(self, array):
+        array.fill_(torch.nan)
+
     def allocate_host(self, n_elems, dtype):
         return self._create(n_elems, dtype, "host")
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import tempfile
 
 import torch
 import torch.distributed as dist
@@ -15,11 +16,21 @@ ADAMW = {"lr": 1e-2, "weight_decay": 0.1, "eps": 1e-6}
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def configure(stage=2, offload=False, n_steps=2, clip=0.5, optimizer=("AdamW", ADAMW), **more):
+def configure(
+    stage=2, offload=False, n_steps=2, clip=0.5, optimizer=("AdamW", ADAMW), zero=None, **more
+):
     """Buckets are small enough that the toy has many, and that its matrices span several."""
-    zero = {"stage": stage, "reduce_bucket_size": 900}
-    if offload:
+    zero = {"stage": stage, "reduce_bucket_size": 900, **(zero or {})}
+    if stage == 3:
+        zero.setdefault("stage3_param_persistence_threshold", 100)
+    # True, or any of the words "cpu", "disk" and "params".
+    places = "cpu" if offload is True else offload or ""
+    if "cpu" in places:
         zero["offload_optimizer"] = {"device": "cpu"}
+    if "disk" in places:
+        zero["offload_optimizer"] = {"device": "nvme", "nvme_path": tempfile.gettempdir()}
+    if "params" in places:
+        zero["offload_param"] = {"device": "cpu"}
     config = {
         "train_micro_batch_size_per_gpu": toy.MICRO_BATCH,
         "gradient_accumulation_steps": n_steps,
@@ -63,7 +74,8 @@ def train(engine, n_updates, spoil=None, after_update=None, first=0):
         if after_update:
             after_update(update, engine.module, engine.optimizer)
     record.losses = gathered(torch.stack(losses)).mean(0).view(n_updates, -1).mean(1).tolist()
-    everyone = gathered(torch.cat([p.detach().float().flatten() for p in engine.parameters()]))
+    with muster.zero.GatheredParameters(engine.parameters()):
+        everyone = gathered(torch.cat([p.detach().float().flatten() for p in engine.parameters()]))
     assert all(torch.equal(everyone[0], other) for other in everyone), "the ranks' weights differ"
     return record.finish(engine.module)
 

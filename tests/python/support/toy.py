@@ -9,6 +9,8 @@ from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.checkpoint import checkpoint
 
+import muster
+
 VOCABULARY, WIDTH, LENGTH, MICRO_BATCH = 37, 24, 5, 2
 
 
@@ -82,7 +84,9 @@ class Record:
     weights: dict = field(default_factory=dict)
 
     def finish(self, model):
-        self.weights = {n: p.detach().float().cpu().clone() for n, p in model.named_parameters()}
+        with muster.zero.GatheredParameters(model.parameters()):
+            named = model.named_parameters()
+            self.weights = {name: param.detach().float().cpu().clone() for name, param in named}
         return self
 
 
