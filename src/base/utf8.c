@@ -31,6 +31,17 @@ size_t utf8_decode(const char *bytes, size_t n_bytes, uint32_t *code)
     return width;
 }
 
+bool utf8_is_valid(const char *bytes, size_t n_bytes)
+{
+    uint32_t code;
+    for (size_t i = 0, width; i < n_bytes; i += width) {
+        width = (unsigned char)bytes[i] < 0x80 ? 1 : utf8_decode(bytes + i, n_bytes - i, &code);
+        if (width == 0)
+            return false;
+    }
+    return true;
+}
+
 size_t utf8_encode(uint32_t code, char out[4])
 {
     size_t width = 4;

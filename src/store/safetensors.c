@@ -108,23 +108,10 @@ static int parse_entries(safetensors_header *h, muster_error *err)
     return 0;
 }
 
-static bool is_utf8(const text *t)
-{
-    uint32_t code;
-    for (size_t i = 0, width; i < t->n_bytes; i += width) {
-        width = (unsigned char)t->bytes[i] < 0x80
-                    ? 1
-                    : utf8_decode(t->bytes + i, t->n_bytes - i, &code);
-        if (width == 0)
-            return false;
-    }
-    return true;
-}
-
 int safetensors_parse(const text *json, safetensors_header *out, muster_error *err)
 {
     const char *bytes = text_view(json);
-    if (bytes[strspn(bytes, " \t\r\n")] != '{' || !is_utf8(json))
+    if (bytes[strspn(bytes, " \t\r\n")] != '{' || !utf8_is_valid(bytes, json->n_bytes))
         return FAIL(err, "has a damaged header, or is not a safetensors file: it holds no JSON");
     safetensors_header h = {.data_start = LENGTH_BYTES + (int64_t)json->n_bytes};
     hjson_position at;
