@@ -158,16 +158,21 @@ static void add_verdict(const forecast *f, const comparisons *all, text *out)
 }
 
 /* Until initialize shards it or moves it, each rank has the model as its script built it. */
-static void add_building(const forecast *f, text *out)
+static void add_building(const forecast *f, const comparisons *all, text *out)
 {
-    int64_t n_bytes =
-        f->model.n_elems * type_bytes(f->model.has_type ? f->model.type : MUSTER_FP32);
+    muster_type type = f->model.has_type ? f->model.type : MUSTER_FP32;
+    int64_t n_bytes = f->model.n_elems * type_bytes(type);
     if (n_bytes <= bounds_rank_need(&f->limits, PLACE_HOST, &f->usage, EXTENT_PEAK))
         return;
-    quantity_text shown = quantity_show_bytes(bounds_multiply(n_bytes, count_node_ranks(f)));
-    text_format(out, "Before that, building the model in %s on every rank takes %s per node%s.\n",
-                type_name(f->model.has_type ? f->model.type : MUSTER_FP32), shown.words,
-                f->config->stage == 3 ? ", unless under muster.zero.Init" : "");
+    n_bytes = bounds_multiply(n_bytes, count_node_ranks(f));
+    bool exceeds = false;
+    for (const comparison *row = all->rows; row < all->rows + all->n_rows; row++)
+        exceeds |= row->place == PLACE_HOST && row->limit && n_bytes > row->limit->limit_bytes;
+    quantity_text shown = quantity_show_bytes(n_bytes);
+    text_format(out, "Building the model first, in %s on every rank, takes %s per node%s.\n",
+                type_name(type), shown.words, exceeds ? ": over the limit" : "");
+    if (exceeds)
+        text_add(out, "At stage 3, muster.zero.Init builds it already sharded.\n");
 }
 
 void plan_write_table(const forecast *f, text *out)
@@ -186,7 +191,7 @@ void plan_write_table(const forecast *f, text *out)
     add_comparisons(&all, out);
     text_add(out, "\n");
     add_verdict(f, &all, out);
-    add_building(f, out);
+    add_building(f, &all, out);
     text_add(out, "\nAssumed:\n");
     for (const char *line = text_view(&f->assumptions); *line; line = strchr(line, '\n') + 1)
         text_format(out, "  %.*s\n", (int)strcspn(line, "\n"), line);

@@ -41,6 +41,10 @@ static int read_loop(const section *root, muster_config *config)
 
 static int read_final(const section *root, muster_config *config)
 {
+    if (root->object->n_items == 0)
+        return FAIL_AT(root->source, (hjson_position){0},
+                       "is empty; it needs at least train_batch_size or "
+                       "train_micro_batch_size_per_gpu");
     if (read_optimizer(root, config) || read_scheduler(root, config) || read_loop(root, config))
         return -1;
     return read_batch(root, config);

@@ -68,7 +68,8 @@ MUSTER_BINDING int muster_config_load(config_source origin, const char *input, i
 
 /* The same for a configuration that a client has yet to complete, which is good for planning but
  * not for training. The scheduler is not read, an optimizer.type of "auto" is none, and batch sizes
- * that are missing or break the batch rule give way to 1 (in the second case with a warning). */
+ * that are missing or break the batch rule give way to a micro-batch of 1 (in the second case with
+ * a warning). */
 MUSTER_BINDING int muster_config_load_draft(config_source origin, const char *input,
                                             int64_t n_ranks, muster_config **out,
                                             muster_error *err);

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/array.h"
 #include "config/value.h"
 
 static const char TOTAL[] = "train_batch_size";
@@ -69,8 +70,8 @@ int read_batch(const section *root, muster_config *config)
 void read_draft_batch(const section *root, muster_config *config)
 {
     config->micro_batch = 1;
-    config->n_accumulation_steps = 1;
-    config->total_batch = config->n_ranks;
+    config->n_accumulation_steps = min_i64(given_or(root, STEPS, 1), INT32_MAX);
+    config->total_batch = config->n_accumulation_steps * config->n_ranks;
     if (!section_given(root, MICRO) && !section_given(root, TOTAL))
         return;
     source *s = root->source;

@@ -157,10 +157,6 @@ static int parse(source *s, const text *bytes)
         return FAIL_AT(s, at, "%s", cause.message);
     if (s->root.kind != HJSON_OBJECT)
         return FAIL_AT(s, s->root.at, "the configuration is a list; use an object, in { and }");
-    if (s->root.n_items == 0)
-        return FAIL_AT(s, NOWHERE,
-                       "is empty; it needs at least train_batch_size or "
-                       "train_micro_batch_size_per_gpu");
     return 0;
 }
 
