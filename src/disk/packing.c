@@ -1,10 +1,8 @@
 #include "disk/packing.h"
 
-#include <inttypes.h>
 #include <unistd.h>
 
 #include "base/array.h"
-#include "base/error.h"
 #include "disk/disk.h"
 
 enum {
@@ -16,113 +14,40 @@ enum {
 };
 
 /* Lustre aligns O_DIRECT to pages, and the page cache drops only whole ones. */
-static int64_t page_elems(void)
+static int64_t round_to_pages(int64_t n_elems)
 {
-    return sysconf(_SC_PAGESIZE) / ELEM_BYTES;
+    return round_up(n_elems, sysconf(_SC_PAGESIZE) / ELEM_BYTES);
 }
 
-/* Any two neighbours together hold more than would fit in one. */
-static int64_t max_chunks(int64_t n_elems, int64_t chunk_elems)
+packing packing_get(int64_t n_elems)
 {
-    return 2 * divide_up(n_elems, chunk_elems);
+    int64_t chunk_elems = PACKING_BLOCK_ELEMS;
+    while (chunk_elems < MAX_CHUNK_ELEMS && chunk_elems * MIN_CHUNKS < n_elems)
+        chunk_elems *= 2;
+    chunk_elems = min_i64(chunk_elems, round_to_pages(max_i64(n_elems, 1)));
+    int64_t n_chunks = divide_up(n_elems, chunk_elems);
+    return (packing){n_elems, chunk_elems, n_chunks, min_i64(n_chunks, MAX_BUFFERS)};
 }
 
-packing_size packing_size_get(int64_t n_elems)
+int64_t packing_offset_bytes(const packing *p, int64_t array, int64_t chunk)
 {
-    if (n_elems <= 0)
-        return (packing_size){0};
-    int64_t page = page_elems();
-    int64_t chunk = round_up(divide_up(n_elems, MIN_CHUNKS), PACKING_BLOCK_ELEMS);
-    chunk = min_i64(min_i64(chunk, MAX_CHUNK_ELEMS), round_up(n_elems, page));
-    return (packing_size){
-        .chunk_elems = chunk,
-        .n_buffers = min_i64(divide_up(n_elems, chunk), MAX_BUFFERS),
-        .array_bytes = ELEM_BYTES * (round_up(n_elems, page) + page * max_chunks(n_elems, chunk)),
-    };
+    return (array * p->n_chunks + chunk) * p->chunk_elems * ELEM_BYTES;
+}
+
+int64_t packing_used_bytes(const packing *p, int64_t chunk)
+{
+    int64_t n_left = p->n_elems - chunk * p->chunk_elems;
+    return min_i64(round_to_pages(n_left), p->chunk_elems) * ELEM_BYTES;
 }
 
 int64_t muster_disk_window_bytes(int64_t n_elems, int64_t n_arrays)
 {
-    packing_size size = packing_size_get(n_elems);
-    return n_arrays * size.n_buffers * size.chunk_elems * ELEM_BYTES;
+    packing p = packing_get(n_elems);
+    return n_arrays * p.n_buffers * p.chunk_elems * ELEM_BYTES;
 }
 
 int64_t muster_disk_file_bytes(int64_t n_elems, int64_t n_arrays)
 {
-    return n_arrays * packing_size_get(n_elems).array_bytes;
-}
-
-static int place_spans(packing *p, const muster_span *spans, muster_error *err)
-{
-    for (int64_t i = 0; i < p->n_spans; i++) {
-        int64_t n_elems = spans[i].n_elems;
-        if (n_elems < 0 || n_elems > PACKING_MAX_ELEMS - p->span_starts[i])
-            return FAIL(err,
-                        "spans[%" PRId64 "]: n_elems is %" PRId64
-                        "; use 0 or more, and at most 2^50 in all",
-                        i, n_elems);
-        p->span_starts[i + 1] = p->span_starts[i] + n_elems;
-    }
-    return 0;
-}
-
-static void end_chunk(packing *p, int64_t position)
-{
-    int64_t i = p->n_chunks++;
-    int64_t padded = round_up(position - p->chunk_starts[i], page_elems());
-    p->chunk_starts[i + 1] = position;
-    p->chunk_offsets[i + 1] = p->chunk_offsets[i] + padded * ELEM_BYTES;
-}
-
-static void cut_chunks(packing *p)
-{
-    for (int64_t i = 0; i < p->n_spans; i++) {
-        int64_t stop = p->span_starts[i + 1];
-        for (int64_t block = p->span_starts[i]; block < stop; block += PACKING_BLOCK_ELEMS) {
-            int64_t end = min_i64(block + PACKING_BLOCK_ELEMS, stop);
-            if (end - p->chunk_starts[p->n_chunks] > p->size.chunk_elems)
-                end_chunk(p, block);
-        }
-    }
-    end_chunk(p, p->span_starts[p->n_spans]);
-}
-
-int packing_open(packing *p, const muster_span *spans, int64_t n_spans, muster_error *err)
-{
-    *p = (packing){.n_spans = n_spans, .span_starts = array_create(n_spans + 1, sizeof(int64_t))};
-    if (!p->span_starts)
-        return FAIL_MEMORY(err);
-    if (place_spans(p, spans, err))
-        return -1;
-    int64_t n_elems = p->span_starts[n_spans];
-    if (n_elems == 0)
-        return 0;
-    p->size = packing_size_get(n_elems);
-    int64_t n_entries = max_chunks(n_elems, p->size.chunk_elems) + 1;
-    p->chunk_starts = array_create(n_entries, sizeof(int64_t));
-    p->chunk_offsets = array_create(n_entries, sizeof(int64_t));
-    if (!p->chunk_starts || !p->chunk_offsets)
-        return FAIL_MEMORY(err);
-    cut_chunks(p);
-    return 0;
-}
-
-void packing_close(packing *p)
-{
-    free(p->span_starts);
-    free(p->chunk_starts);
-    free(p->chunk_offsets);
-}
-
-int64_t packing_find(const packing *p, int64_t position)
-{
-    int64_t low = 0;
-    for (int64_t high = p->n_chunks; high - low > 1;) {
-        int64_t middle = low + (high - low) / 2;
-        if (p->chunk_starts[middle] <= position)
-            low = middle;
-        else
-            high = middle;
-    }
-    return low;
+    packing p = packing_get(n_elems);
+    return packing_offset_bytes(&p, n_arrays, 0);
 }

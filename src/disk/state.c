@@ -41,8 +41,10 @@ static int copy_buckets(muster_disk *disk, const int64_t *sizes, muster_error *e
 
 static int copy_spans(muster_disk *disk, const muster_span *spans, muster_error *err)
 {
-    int64_t n_spans = disk->first_spans[disk->n_buckets];
-    if (!(disk->spans = array_create(n_spans, sizeof *disk->spans)))
+    int64_t n_spans = disk->n_spans = disk->first_spans[disk->n_buckets];
+    disk->spans = array_create(n_spans, sizeof *disk->spans);
+    disk->starts = array_create(n_spans + 1, sizeof *disk->starts);
+    if (!disk->spans || !disk->starts)
         return FAIL_MEMORY(err);
     for (int64_t i = 0; i < n_spans; i++) {
         disk->spans[i] = spans[i];
@@ -50,15 +52,20 @@ static int copy_spans(muster_disk *disk, const muster_span *spans, muster_error 
     }
     if (check_spans(disk->spans, n_spans, disk->options.has_masters, err))
         return -1;
-    for (int64_t i = 0; i < n_spans; i++)
+    for (int64_t i = 0; i < n_spans; i++) {
         disk->spans[i].group = spans[i].group;
-    return packing_open(&disk->packing, spans, n_spans, err);
+        disk->starts[i + 1] = disk->starts[i] + spans[i].n_elems;
+        if (disk->starts[i + 1] > PACKING_MAX_ELEMS)
+            return FAIL(err, "the spans have more than 2^50 elements; use more ranks");
+    }
+    disk->packing = packing_get(disk->starts[n_spans]);
+    return 0;
 }
 
 static int open_file(muster_disk *disk, const char *folder, muster_error *err)
 {
     int64_t n_arrays = disk->options.n_moments + disk->options.has_masters;
-    int64_t n_bytes = n_arrays * disk->packing.size.array_bytes;
+    int64_t n_bytes = muster_disk_file_bytes(disk->packing.n_elems, n_arrays);
     if (scratch_create(folder, n_bytes, disk->options.is_buffered, &disk->file, err))
         return -1;
     return window_create(&disk->packing, n_arrays, disk->file, &disk->window, err);
@@ -89,7 +96,7 @@ void muster_disk_free(muster_disk *disk)
         return;
     window_free(disk->window);
     scratch_free(disk->file);
-    packing_close(&disk->packing);
+    free(disk->starts);
     free(disk->spans);
     free(disk->first_spans);
     free(disk);
@@ -135,16 +142,15 @@ static int locate(const muster_disk *disk, int64_t span, int64_t array, int64_t 
 {
     if (check_array(disk, array, err))
         return -1;
-    if (span < 0 || span >= disk->packing.n_spans)
-        return FAIL(err, "span is %" PRId64 "; use an index below %" PRId64, span,
-                    disk->packing.n_spans);
+    if (span < 0 || span >= disk->n_spans)
+        return FAIL(err, "span is %" PRId64 "; use an index below %" PRId64, span, disk->n_spans);
     int64_t length = disk->spans[span].n_elems;
     if (start < 0 || n_elems < 0 || n_elems > length - start)
         return FAIL(err,
                     "span %" PRId64 " has %" PRId64 " elements, and so not %" PRId64
                     " from element %" PRId64 " on",
                     span, length, n_elems, start);
-    int64_t position = disk->packing.span_starts[span] + start;
+    int64_t position = disk->starts[span] + start;
     *out = (stretch){state_array_index(disk, array), position, position + n_elems};
     return 0;
 }
@@ -156,13 +162,13 @@ static int64_t take_part(muster_disk *disk, stretch *s, window_use use, float **
 {
     window_use uses[PACKING_MAX_ARRAYS] = {USE_NONE};
     float *buffers[PACKING_MAX_ARRAYS];
-    int64_t chunk = packing_find(&disk->packing, s->start);
+    int64_t chunk_elems = disk->packing.chunk_elems;
     uses[s->array] = use;
-    if (window_take(disk->window, chunk, uses, buffers, err))
+    if (window_take(disk->window, s->start / chunk_elems, uses, buffers, err))
         return -1;
-    const int64_t *bounds = &disk->packing.chunk_starts[chunk];
-    int64_t n_elems = min_i64(s->stop, bounds[1]) - s->start;
-    *part = buffers[s->array] + (s->start - bounds[0]);
+    int64_t place = s->start % chunk_elems;
+    int64_t n_elems = min_i64(s->stop - s->start, chunk_elems - place);
+    *part = buffers[s->array] + place;
     s->start += n_elems;
     return n_elems;
 }
@@ -184,23 +190,14 @@ int muster_disk_read(muster_disk *disk, int64_t span, int64_t array, int64_t sta
     return 0;
 }
 
-static void forget_whole_chunks(muster_disk *disk, stretch s)
-{
-    const packing *p = &disk->packing;
-    int64_t first = packing_find(p, s.start);
-    int64_t last = packing_find(p, s.stop - 1);
-    window_forget(disk->window, s.array, first + (p->chunk_starts[first] < s.start),
-                  last + (p->chunk_starts[last + 1] == s.stop));
-}
-
 int muster_disk_write(muster_disk *disk, int64_t span, int64_t array, int64_t start,
                       int64_t n_elems, const float *from, muster_error *err)
 {
     stretch s;
     if (locate(disk, span, array, start, n_elems, &s, err))
         return -1;
-    if (n_elems > 0)
-        forget_whole_chunks(disk, s);
+    int64_t chunk_elems = disk->packing.chunk_elems;
+    window_forget(disk->window, s.array, divide_up(s.start, chunk_elems), s.stop / chunk_elems);
     while (s.start < s.stop) {
         float *part;
         int64_t n = take_part(disk, &s, USE_CHANGE, &part, err);

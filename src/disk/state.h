@@ -7,9 +7,10 @@
 
 struct muster_disk {
     disk_options options;
-    int64_t n_buckets;
+    int64_t n_buckets, n_spans;
     int64_t *first_spans; /* of each bucket, and one past the last's */
     muster_span *spans;
+    int64_t *starts; /* the position of each span, and of the last one's end */
     packing packing;
     scratch *file;
     window *window;

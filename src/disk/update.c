@@ -17,10 +17,11 @@ typedef enum {
     PASS_LAMB_APPLY,
 } pass_kind;
 
-/* Whose a part is, and where its weights go if the kernels cannot write them there. */
 typedef struct {
-    int64_t span; /* within the bucket */
-    float *fp32_copy;
+    int64_t span;     /* within the bucket */
+    int64_t in_block; /* where the part begins in its block */
+    bool is_cut;      /* the block has another part, in the chunk before or after */
+    float *fp32_copy; /* the span's copy, if it is one that the kernels cannot write */
 } origin;
 
 typedef struct {
@@ -37,6 +38,7 @@ typedef struct {
     muster_span *parts;
     origin *origins;
     double *part_sums;
+    float *spare; /* a block of each array: see measure_cut_block() */
 } update;
 
 static int check_span(const update *u, int64_t i, muster_error *err)
@@ -93,13 +95,17 @@ static int take_chunk(const update *u, int64_t chunk, float *buffers[PACKING_MAX
     return window_take(u->disk->window, chunk, uses, buffers, err);
 }
 
-/* The block of a span that begins at its element `start`, and at `place` in the buffers. */
-static void add_part(update *u, int64_t i, int64_t start, float *const *buffers, int64_t place)
+/* Adds the bucket's span i from a position on, as far as its block and the chunk go. */
+static void add_part(update *u, int64_t i, int64_t position, float *const *buffers)
 {
     const muster_disk *disk = u->disk;
     muster_span part = disk->spans[u->first_span + i];
-    origin from = {.span = i};
-    part.n_elems = min_i64(part.n_elems - start, PACKING_BLOCK_ELEMS);
+    int64_t start = position - disk->starts[u->first_span + i];
+    int64_t place = position % disk->packing.chunk_elems;
+    origin from = {.span = i, .in_block = start % PACKING_BLOCK_ELEMS};
+    int64_t n_left = min_i64(part.n_elems - start, PACKING_BLOCK_ELEMS - from.in_block);
+    part.n_elems = min_i64(n_left, disk->packing.chunk_elems - place);
+    from.is_cut = from.in_block > 0 || part.n_elems < n_left;
     part.weights = disk->options.has_masters ? buffers[0] + place : part.weights + start;
     for (int64_t k = 0; k < disk->options.n_moments; k++)
         part.state[k] = buffers[state_array_index(disk, k)] + place;
@@ -132,13 +138,48 @@ static void write_fp32_copies(update *u)
         pool_run(copy_weights, u, u->n_parts, (int)n_threads);
 }
 
+static float *set_aside(update *u, int64_t i, int64_t array, const float *elems)
+{
+    float *block = u->spare + array * PACKING_BLOCK_ELEMS;
+    memcpy(block + u->origins[i].in_block, elems, (size_t)u->parts[i].n_elems * sizeof *elems);
+    return block;
+}
+
+/* LAMB's sums have the same bits as in memory only if they are taken over the same blocks. So the
+ * two parts of a cut block are copied together before they change, and the copy is measured. */
+static int measure_cut_block(update *u, int64_t i, muster_error *err)
+{
+    const origin *from = &u->origins[i];
+    muster_span whole = u->parts[i];
+    whole.weights = set_aside(u, i, 0, whole.weights);
+    whole.state[0] = set_aside(u, i, 1, whole.state[0]);
+    whole.state[1] = set_aside(u, i, 2, whole.state[1]);
+    if (from->in_block == 0)
+        return 0;
+    whole.n_elems += from->in_block;
+    whole.grads = (const char *)whole.grads - from->in_block * type_bytes(whole.grad_type);
+    whole.copy = NULL;
+    double sums[2];
+    if (muster_lamb_measure(&whole, 1, u->groups, u->n_groups, u->grad_scale, sums, err))
+        return -1;
+    u->measured[2 * from->span] += sums[0];
+    u->measured[2 * from->span + 1] += sums[1];
+    return 0;
+}
+
 static int measure_parts(update *u, muster_error *err)
 {
+    for (int64_t i = 0; i < u->n_parts; i++) {
+        if (u->origins[i].is_cut && measure_cut_block(u, i, err))
+            return -1;
+    }
     if (muster_lamb_measure(u->parts, u->n_parts, u->groups, u->n_groups, u->grad_scale,
                             u->part_sums, err))
         return -1;
-    for (int64_t i = 0; i < 2 * u->n_parts; i++)
-        u->measured[2 * u->origins[i / 2].span + i % 2] += u->part_sums[i];
+    for (int64_t i = 0; i < 2 * u->n_parts; i++) {
+        if (!u->origins[i / 2].is_cut)
+            u->measured[2 * u->origins[i / 2].span + i % 2] += u->part_sums[i];
+    }
     return 0;
 }
 
@@ -165,25 +206,25 @@ static int update_parts(update *u, muster_error *err)
 static int update_chunks(update *u, muster_error *err)
 {
     const packing *p = &u->disk->packing;
-    const int64_t *starts = &p->span_starts[u->first_span];
+    const int64_t *starts = &u->disk->starts[u->first_span];
     int64_t position = starts[0];
     int64_t span = 0;
-    for (int64_t chunk = packing_find(p, position); position < starts[u->n_spans]; chunk++) {
+    for (int64_t chunk = position / p->chunk_elems; position < starts[u->n_spans]; chunk++) {
         float *buffers[PACKING_MAX_ARRAYS];
         if (take_chunk(u, chunk, buffers, err))
             return -1;
         u->n_parts = 0;
-        while (position < min_i64(starts[u->n_spans], p->chunk_starts[chunk + 1])) {
+        while (position < min_i64(starts[u->n_spans], (chunk + 1) * p->chunk_elems)) {
             while (starts[span + 1] == position)
                 span++;
-            add_part(u, span, position - starts[span], buffers, position - p->chunk_starts[chunk]);
+            add_part(u, span, position, buffers);
             position += u->parts[u->n_parts - 1].n_elems;
         }
         muster_error cause;
         if (update_parts(u, &cause))
             return window_fail(u->disk->window, &cause, err);
     }
-    if (position == p->span_starts[p->n_spans])
+    if (position == p->n_elems)
         window_rewind(u->disk->window);
     return 0;
 }
@@ -194,17 +235,20 @@ static int run(update u, int64_t bucket, muster_error *err)
         return -1;
     for (int64_t i = 0; u.measured && i < 2 * u.n_spans; i++)
         u.measured[i] = 0;
-    /* Only the last block of a span is short. */
-    int64_t max_parts = u.n_spans + u.disk->packing.size.chunk_elems / PACKING_BLOCK_ELEMS;
+    /* Only a span's last part and the chunk's first and last are short. */
+    int64_t max_parts = u.n_spans + 2 + u.disk->packing.chunk_elems / PACKING_BLOCK_ELEMS;
     u.parts = array_create(max_parts, sizeof *u.parts);
     u.origins = array_create(max_parts, sizeof *u.origins);
     u.part_sums = array_create(2 * max_parts, sizeof *u.part_sums);
-    int status = u.parts && u.origins && u.part_sums
+    u.spare =
+        array_create(u.measured ? PACKING_MAX_ARRAYS * PACKING_BLOCK_ELEMS : 0, sizeof *u.spare);
+    int status = u.parts && u.origins && u.part_sums && u.spare
                      ? update_chunks(&u, err)
                      : window_fail(u.disk->window, &(muster_error){"out of host memory"}, err);
     free(u.parts);
     free(u.origins);
     free(u.part_sums);
+    free(u.spare);
     return status;
 }
 

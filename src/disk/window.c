@@ -90,9 +90,8 @@ static void serve(window *w, buffer *b)
     bool is_write = b->is_dirty;
     if (!is_write)
         b->held = b->wanted;
-    const int64_t *offsets = &w->packing->chunk_offsets[b->held];
-    int64_t n_bytes = offsets[1] - offsets[0];
-    int64_t offset = b->array * w->packing->size.array_bytes + offsets[0];
+    int64_t n_bytes = packing_used_bytes(w->packing, b->held);
+    int64_t offset = packing_offset_bytes(w->packing, b->array, b->held);
     bool is_stored = stored_flags(w, b->array)[b->held];
     float value = w->values[b->array];
     b->is_dirty = false;
@@ -156,7 +155,7 @@ static int start_threads(window *w, muster_error *err)
 
 static int map_buffers(window *w, muster_error *err)
 {
-    int64_t chunk_elems = w->packing->size.chunk_elems;
+    int64_t chunk_elems = w->packing->chunk_elems;
     size_t n_bytes = (size_t)(w->n_buffers * chunk_elems) * sizeof(float);
     w->memory_bytes = n_bytes + HUGE_PAGE_BYTES;
     char *memory =
@@ -196,8 +195,8 @@ int window_create(const packing *p, int64_t n_arrays, scratch *file, window **ou
     *w = (window){.packing = p,
                   .file = file,
                   .n_arrays = n_arrays,
-                  .ring_length = p->size.n_buffers,
-                  .n_buffers = n_arrays * p->size.n_buffers,
+                  .ring_length = p->n_buffers,
+                  .n_buffers = n_arrays * p->n_buffers,
                   .lock = PTHREAD_MUTEX_INITIALIZER,
                   .work_posted = PTHREAD_COND_INITIALIZER,
                   .work_done = PTHREAD_COND_INITIALIZER};

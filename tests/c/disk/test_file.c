@@ -181,7 +181,7 @@ static void require_lasting(twin *t, const muster_error *first)
         assert_string_equal(errs[i].message, first->message);
 }
 
-/* Only one call fails, at the start, in the middle or near the end of an update's 39 or more. */
+/* Only one call fails, at the start, in the middle or near the end of an update's 30 or more. */
 TEST(a_failure_in_an_update_is_final)
 {
     const struct {
@@ -200,7 +200,7 @@ TEST(a_failure_in_an_update_is_final)
         twin_open(&t);
         require_ok(twin_update(&t, &err) || muster_disk_drain(t.disk, &err), err);
         cases[i / 3].call->cause = cases[i / 3].cause;
-        cases[i / 3].call->n_left = 1 + 19 * (int)(i % 3);
+        cases[i / 3].call->n_left = 1 + 14 * (int)(i % 3);
         assert_true(twin_update(&t, &err) || muster_disk_drain(t.disk, &err));
         assert_contains(err.message, cases[i / 3].action);
         assert_contains(err.message, t.folder);

@@ -2,10 +2,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "base/array.h"
 #include "base/type.h"
 #include "check.h"
-#include "disk/packing.h"
 #include "faults.h"
 #include "twin.h"
 
@@ -191,30 +189,11 @@ TEST(what_is_replaced_whole_is_not_read)
     twin_close(&t);
 }
 
-TEST(any_spans_fit_the_size_that_was_promised)
+TEST(the_window_is_bounded_and_the_file_is_dense)
 {
-    enum {
-        N_SPANS = 3000
-    };
-    static muster_span spans[N_SPANS];
-    const int64_t lengths[][2] = {{1, 1},         {1, 65536},       {32769, 32769},
-                                  {65535, 65537}, {458753, 458753}, {1, 300000000}};
-    for (size_t kind = 0; kind < ARRAY_LENGTH(lengths); kind++) {
-        for (int64_t n_spans = 1; n_spans < N_SPANS; n_spans *= 7) {
-            for (int64_t i = 0; i < n_spans; i++)
-                spans[i].n_elems = lengths[kind][i % 2];
-            packing p;
-            assert_int_equal(packing_open(&p, spans, n_spans, NULL), 0);
-            int64_t n_elems = p.span_starts[n_spans];
-            assert_true(p.chunk_offsets[p.n_chunks] <= muster_disk_file_bytes(n_elems, 1));
-            for (int64_t i = 0; i < p.n_chunks; i++)
-                assert_in_range(p.chunk_starts[i + 1] - p.chunk_starts[i], 1, p.size.chunk_elems);
-            packing_close(&p);
-        }
-    }
     const int64_t large = 7000000000;
-    assert_in_range(muster_disk_file_bytes(large, 3), 12 * large, 13 * large);
-    assert_in_range(muster_disk_window_bytes(large, 3), 16 * MIB, 64 * MIB);
+    assert_in_range(muster_disk_file_bytes(large, 3), 12 * large, 12 * (large + MIB));
+    assert_in_range(muster_disk_window_bytes(large, 3), MIB, 64 * MIB);
     assert_in_range(muster_disk_window_bytes(1000, 3), 12000, MIB / 4);
     assert_int_equal(muster_disk_window_bytes(0, 3) + muster_disk_file_bytes(large, 0), 0);
 }
@@ -284,7 +263,7 @@ int main(void)
         cmocka_unit_test(calls_may_come_in_any_order),
         cmocka_unit_test(no_byte_moves_twice_and_constants_do_not_move),
         cmocka_unit_test(what_is_replaced_whole_is_not_read),
-        cmocka_unit_test(any_spans_fit_the_size_that_was_promised),
+        cmocka_unit_test(the_window_is_bounded_and_the_file_is_dense),
         cmocka_unit_test(wrong_arguments_change_nothing),
         cmocka_unit_test(wrong_spans_are_refused_at_creation),
     };
