@@ -5,5 +5,6 @@
 
 int run_main(char **words);
 int plan_main(char **words);
+int checkpoint_main(char **words);
 
 #endif

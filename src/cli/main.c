@@ -17,6 +17,7 @@ static const struct {
 } COMMANDS[] = {
     {"run", run_main, "start and supervise a job"},
     {"plan", plan_main, "say what memory a job takes, and what would fit"},
+    {"checkpoint", checkpoint_main, "describe, verify or export a checkpoint"},
 };
 
 enum {
