@@ -1,7 +1,8 @@
 """The object that a training loop drives: forward, backward, step."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -9,14 +10,16 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_map_only
 
+from muster.checkpoint import load, plain, save
+from muster.checkpoint.writer import Writer
+from muster.loader import Loader
 from muster.mesh import Mesh
 from muster.native.engine import Boundary, Ledger, Phase
 from muster.native.library import Error
+from muster.native.store import Folder
 from muster.progress import Progress
 from muster.zero.executor import Executor
 from muster.zero.holdings import Holdings
-
-_NO_CHECKPOINTS = ("save_checkpoint", "load_checkpoint", "save_16bit_model")
 
 
 class Engine(torch.nn.Module):
@@ -29,12 +32,16 @@ class Engine(torch.nn.Module):
         lr_scheduler: Any,
         *,
         _parts: tuple[Mesh, Ledger, Progress, Executor | None, Holdings, torch.dtype],
+        _loader: Loader | None,
     ) -> None:
         super().__init__()
         self.module = module
         self.optimizer = optimizer
         self.lr_scheduler = lr_scheduler
         mesh, self._ledger, self._progress, self._executor, self._holdings, self._dtype = _parts
+        self._mesh = mesh
+        self._loader = _loader
+        self._writer: Writer | None = None
         self.device = mesh.device.torch_device
         self.local_rank = mesh.local_rank
         self.global_rank = mesh.rank
@@ -45,17 +52,14 @@ class Engine(torch.nn.Module):
         self._may_sync = True
         self._has_stepped = False
         self._awaits_step = False
+        self._is_accumulating = False
         self._show_scaling()
 
     def __getattr__(self, name: str) -> Any:
         try:
             return super().__getattr__(name)
         except AttributeError:
-            module = super().__getattr__("module")
-            if name in _NO_CHECKPOINTS and not hasattr(module, name):
-                message = f"muster has no {name}; save engine.module.state_dict() on one rank"
-                raise AttributeError(message) from None
-            return getattr(module, name)
+            return getattr(super().__getattr__("module"), name)
 
     def __getstate__(self) -> NoReturn:
         raise Error("an engine cannot be copied or pickled; use engine.module")
@@ -84,7 +88,7 @@ class Engine(torch.nn.Module):
         with self._progress.timing(Phase.BACKWARD):
             loss32 = loss.float().reshape(())
             with executor.backward(loss, self._may_sync and self._ledger.is_boundary()):
-                self._awaits_step = True
+                self._awaits_step = self._is_accumulating = True
                 weighted = loss32 * self._ledger.weigh_loss(scale_wrt_gas)
                 weighted.backward(retain_graph=retain_graph)
         self._progress.add_loss(loss32 if scale_wrt_gas else loss32 * n_steps)
@@ -107,6 +111,7 @@ class Engine(torch.nn.Module):
     def _update(self, executor: Executor) -> None:
         sum_of_squares, totals = executor.settle(self._progress.take_losses())
         self._end_micro_step()
+        self._is_accumulating = False
         try:
             self._ledger.judge(sum_of_squares)
         finally:
@@ -129,7 +134,64 @@ class Engine(torch.nn.Module):
         if self._awaits_step:
             self._require_executor().discard()
             self._progress.take_losses()
-            self._awaits_step = False
+            self._awaits_step = self._is_accumulating = False
+
+    def save_checkpoint(
+        self,
+        save_dir: Folder,
+        tag: object = None,
+        client_state: Mapping[Any, Any] | None = None,
+        save_latest: bool = True,
+        exclude_frozen_parameters: bool = False,
+        *,
+        background: bool = False,
+        keep: int | None = None,
+    ) -> bool:
+        """Every rank calls it, and a failure is raised on all. See docs/checkpoints.md."""
+        self.wait_for_checkpoint()
+        name = f"global_step{self.global_steps}" if tag is None else str(tag)
+        flags = bool(save_latest), bool(exclude_frozen_parameters), bool(background)
+        state = {} if client_state is None else client_state
+        self._writer = save.save(self, save_dir, state, save.Options(name, *flags, keep))
+        return True
+
+    def wait_for_checkpoint(self) -> None:
+        """Waits for a background save, and raises its failure. Every rank calls it."""
+        writer, self._writer = self._writer, None
+        if writer:
+            writer.wait()
+
+    def load_checkpoint(
+        self,
+        load_dir: Folder,
+        tag: object = None,
+        load_module_strict: bool = True,
+        load_optimizer_states: bool = True,
+        load_lr_scheduler_states: bool = True,
+        load_module_only: bool = False,
+        *,
+        allow_pickle: bool = False,
+    ) -> tuple[str, Any] | tuple[None, None]:
+        """Returns the checkpoint's path and its client state, or two Nones if nothing was ever
+        saved in the folder. Every rank calls it. A checkpoint that is refused changes nothing."""
+        self.wait_for_checkpoint()
+        parts = load_optimizer_states, load_lr_scheduler_states, load_module_only
+        options = load.Options(*map(bool, (load_module_strict, *parts, allow_pickle)))
+        result = load.load(self, load_dir, None if tag is None else str(tag), options)
+        if result[0] is not None:
+            self._has_stepped = self._awaits_step = self._is_accumulating = False
+            self._progress.restart()
+            self._show_scaling()
+        return result
+
+    def save_16bit_model(
+        self,
+        save_dir: Folder,
+        save_filename: str = "pytorch_model.bin",
+        exclude_frozen_parameters: bool = False,
+    ) -> bool:
+        """Writes the model's state dict, in its own types, with torch.save. Every rank calls it."""
+        return plain.save_model(self, Path(save_dir, save_filename), exclude_frozen_parameters)
 
     def _show_scaling(self) -> None:
         """Where DeepSpeed's clients look for it."""

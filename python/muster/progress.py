@@ -56,6 +56,14 @@ class Progress:
             self._window.phase_s[phase] += self._device.seconds_between(start, end)
         self._marks.clear()
 
+    def restart(self) -> None:
+        """After a load has set the ledger's counts."""
+        self._window = Window()
+        self._window.first_update = self._ledger.n_updates
+        self._window.first_sample = self._ledger.n_samples
+        self._marks.clear()
+        self.take_losses()
+
     def add_loss(self, loss: Tensor) -> None:
         self._loss_sum = self._loss_sum + loss.detach()
         self._n_losses += 1

@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
 from muster import mesh as meshes
+from muster.budget import require_room
 from muster.engine import Engine
 from muster.factories import build_optimizer, build_scheduler, describe_optimizer
 from muster.loader import build_loader
@@ -72,6 +73,7 @@ def initialize(
         for warning in (*settings.warnings.splitlines(), *roster.list_warnings()):
             print(f"muster: warning: {warning}", file=sys.stderr)
 
+    require_room(roster, blocks.leaves, optimizer, checked, storage, mesh)
     executor, fetcher = assemble(roster, blocks, optimizer, checked, storage, mesh)
     with mesh.together():
         opening = _describe_job(roster, optimizer, executor, mesh).report(checked, storage)
@@ -81,7 +83,8 @@ def initialize(
     progress = Progress(ledger, mesh.device, mesh.rank == 0, report_file)
     holdings = Holdings(roster, executor, fetcher, mesh)
     parts = mesh, ledger, progress, executor, holdings, storage.weight_dtype
-    return Engine(model, optimizer, scheduler, _parts=parts), optimizer, loader, scheduler
+    engine = Engine(model, optimizer, scheduler, _parts=parts, _loader=loader)
+    return engine, optimizer, loader, scheduler
 
 
 def _choose_source(*candidates: Source | None) -> Source:

@@ -188,6 +188,7 @@ def test_the_public_names():
         "Error",
         "__version__",
         "initialize",
+        "load_state_dict",
         "optim",
         "zero",
     ]

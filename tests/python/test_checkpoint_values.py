@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import muster
-from muster.checkpoint.values import Decoder, Encoder
+from muster.checkpoint.values import pack, unpack
 
 np = pytest.importorskip("numpy")
 Point = collections.namedtuple("Point", "x y")
@@ -24,9 +24,10 @@ class Colour(enum.IntEnum):
 
 
 def round_trip(value, allows_pickle=False):
-    encoder = Encoder()
-    text = json.dumps(encoder.encode(value, "state"), allow_nan=False)
-    return Decoder(encoder.data, allows_pickle).decode(json.loads(text)), encoder.pickled
+    packed, pickled = pack(value, "state")
+    # Strict JSON has no word for NaN or infinity.
+    json.loads(packed.partition(b"\n")[0], parse_constant=pytest.fail)
+    return unpack(packed, "state", allows_pickle), pickled
 
 
 KEYS = st.none() | st.booleans() | st.integers() | st.text() | st.binary()
@@ -91,5 +92,5 @@ def test_what_cannot_be_saved_is_named():
 
 def test_a_forged_type_runs_nothing():
     for node in ({"dtype": "load"}, {"ndarray": ["O", [1], [0, 8]]}, {"eval": "1"}):
-        with pytest.raises((muster.Error, ValueError)):
-            Decoder(bytearray(8), False).decode(node)
+        with pytest.raises(muster.Error, match="cannot load state"):
+            unpack(json.dumps(node).encode() + b"\n" + bytes(8), "state", False)

@@ -5,6 +5,7 @@ An array is a list. An object is ``{kind: content}``; docs/checkpoint-format.md 
 
 import argparse
 import collections
+import json
 import math
 import pathlib
 import pickle
@@ -44,24 +45,36 @@ def _is_dense(value: Any) -> bool:
     )
 
 
-class Encoder:
-    """``data`` collects the bytes that results refer to, and ``pickled`` where pickle was used."""
+def pack(value: Any, place: str) -> tuple[bytes, list[str]]:
+    """A line of JSON, then the bytes that it refers to; and the places that needed pickle."""
+    encoder = _Encoder()
+    try:
+        line = json.dumps(encoder.encode(value, place), separators=(",", ":"))
+    except RecursionError:
+        raise Error(f"{place} contains itself, or is nested too deeply to be saved") from None
+    return f"{line}\n".encode() + encoder.data, encoder.pickled
 
+
+def unpack(packed: bytes, place: str, allows_pickle: bool) -> Any:
+    try:
+        end = packed.index(b"\n")
+        return _Decoder(memoryview(packed)[end + 1 :], allows_pickle).decode(
+            json.loads(packed[:end])
+        )
+    except Exception as error:
+        raise Error(f"cannot load {place}: {error}") from None
+
+
+class _Encoder:
     def __init__(self) -> None:
         self.data = bytearray()
         self.pickled: list[str] = []
-
-    def encode(self, value: Any, place: str) -> Any:
-        try:
-            return self._encode(value, place)
-        except RecursionError:
-            raise Error(f"{place} contains itself, or is nested too deeply to be saved") from None
 
     def _put(self, data: bytes | bytearray) -> list[int]:
         self.data += data
         return [len(self.data) - len(data), len(self.data)]
 
-    def _encode(self, value: Any, place: str) -> Any:
+    def encode(self, value: Any, place: str) -> Any:
         # By exact type, since a subclass would not come back as itself.
         cls, kind = type(value), _KINDS.get(type(value))
         if value is None or cls in (bool, str):
@@ -71,11 +84,11 @@ class Encoder:
         if cls is float:
             return value if math.isfinite(value) else {"float": str(value)}
         if cls is list or kind in _SEQUENCES:
-            items = [self._encode(item, f"{place}[{i}]") for i, item in enumerate(value)]
+            items = [self.encode(item, f"{place}[{i}]") for i, item in enumerate(value)]
             return {kind: items} if kind else items
         if kind in _MAPPINGS:
             pairs = ((pair, f"{place}[{pair[0]!r}]") for pair in value.items())
-            return {kind: [[self._encode(half, inner) for half in pair] for pair, inner in pairs]}
+            return {kind: [[self.encode(half, inner) for half in pair] for pair, inner in pairs]}
         if kind:
             return {kind: str(value) if kind in _STRINGS else self._put(value)}
         return self._encode_object(value, place)
@@ -83,7 +96,7 @@ class Encoder:
     def _encode_object(self, value: Any, place: str) -> Any:
         cls, numpy = type(value), sys.modules.get("numpy")
         if cls is argparse.Namespace:
-            return {"namespace": self._encode(vars(value), place)}
+            return {"namespace": self.encode(vars(value), place)}
         if cls is torch.dtype:
             return {"dtype": name_dtype(value)}
         if _is_dense(value):
@@ -97,15 +110,15 @@ class Encoder:
             return {"ndarray" if cls.__name__ == "ndarray" else "numpy_scalar": content}
         what = f"{place}, of type {cls.__qualname__}"
         try:
-            data = bytearray(pickle.dumps(value, protocol=4))
+            data = pickle.dumps(value, protocol=4)
         except Exception as error:
             raise Error(f"{what}, cannot be saved: {error}") from None
         self.pickled.append(what)
         return {"pickle": [what, self._put(data)]}
 
 
-class Decoder:
-    def __init__(self, data: bytearray, allows_pickle: bool) -> None:
+class _Decoder:
+    def __init__(self, data: memoryview, allows_pickle: bool) -> None:
         self._data = data
         self._allows_pickle = allows_pickle
 
@@ -128,7 +141,7 @@ class Decoder:
         return _OTHERS[kind](self, content)
 
     def _get(self, extent: list[int]) -> bytearray:
-        return self._data[extent[0] : extent[1]]
+        return bytearray(self._data[extent[0] : extent[1]])
 
     def _tensor(self, dtype: str, shape: list[int], extent: list[int]) -> Tensor:
         if not (data := self._get(extent)):
@@ -143,13 +156,13 @@ class Decoder:
     def _unpickle(self, what: str, extent: list[int]) -> Any:
         if not self._allows_pickle:
             raise Error(
-                f"{what!r} is pickled, and unpickling can run any code; "
+                f"{ascii(what)[1:-1]}, is pickled, and unpickling can run any code; "
                 "if you trust this checkpoint, pass allow_pickle=True"
             )
         return pickle.loads(self._get(extent))
 
 
-_OTHERS: dict[str, Callable[[Decoder, Any], Any]] = {
+_OTHERS: dict[str, Callable[[_Decoder, Any], Any]] = {
     "int": lambda _, content: int(content, 16),
     "float": lambda _, content: float(content),
     "dtype": lambda _, content: _find_dtype(content),

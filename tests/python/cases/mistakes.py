@@ -230,8 +230,6 @@ def changes_behind_the_engine_are_named(stage):
         train(engine, 1)
     with raises("use engine.module"):
         copy.deepcopy(engine)
-    with raises("muster has no save_checkpoint", AttributeError):
-        engine.save_checkpoint("folder")
 
 
 @case()

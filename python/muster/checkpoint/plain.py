@@ -1,0 +1,97 @@
+"""Plain state dicts: from a checkpoint, and from a running engine to one file."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from muster.checkpoint import talk
+from muster.checkpoint.names import Names, plain_name
+from muster.checkpoint.values import unpack
+from muster.native import store
+from muster.native.library import Error
+from muster.native.store import Checkpoint, Folder, Role
+from muster.zero.gathered import GatheredParameters
+
+if TYPE_CHECKING:
+    from muster.engine import Engine
+
+
+def load_state_dict(
+    dir: Folder,
+    tag: str | None = None,
+    dtype: torch.dtype | None = None,
+    *,
+    allow_pickle: bool = False,
+) -> dict[str, Any]:
+    """A checkpoint's model, on the CPU. Trained weights are fp32, unless ``dtype`` names a type for
+    all floating-point weights. It needs no engine and no process group."""
+    if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+        raise Error(
+            f"dtype is {dtype!r}; use a floating-point type such as torch.bfloat16, or None"
+        )
+    try:
+        path = store.find(dir, tag)
+        state, packed = _read_model(Checkpoint(path), dtype) if path else ({}, b"")
+    except Error as error:
+        raise Error(f"{error}; {store.advise(dir)}") from None
+    if path is None:
+        raise Error(f"there is no checkpoint in {os.fspath(dir)}")
+    return state | (unpack(packed, f"extra_state of {path}", allow_pickle) if packed else {})
+
+
+def _read_model(checkpoint: Checkpoint, dtype: torch.dtype | None) -> tuple[dict[str, Any], bytes]:
+    state = {}
+    for entry in checkpoint.entries:
+        if entry.role in (Role.WEIGHT, Role.FROZEN, Role.BUFFER):
+            casts = entry.role is not Role.BUFFER and entry.dtype.is_floating_point
+            state[entry.name] = checkpoint.read(entry).to(dtype if casts and dtype else entry.dtype)
+    state |= {alias: state[name] for alias, name in checkpoint.aliases.items()}
+    extras = checkpoint.get(Role.STATE, "extra_state")
+    return state, checkpoint.read_bytes(extras) if extras else b""
+
+
+def save_model(engine: "Engine", path: Path, omits_frozen: bool) -> bool:
+    mesh = engine._mesh
+    if engine.zero_optimization_stage() == 3 and not engine._settings.gathers_on_save:
+        if mesh.rank == 0:
+            talk.warn(
+                f"{path} is not saved: at stage 3 that takes the whole model in rank 0's memory. "
+                "Allow it with zero_optimization.stage3_gather_16bit_weights_on_model_save, or use "
+                "save_checkpoint and `muster checkpoint export`"
+            )
+        return False
+    with mesh.together():
+        if path.suffix == ".safetensors":
+            raise Error(f"{path} would be torch's format; `muster checkpoint export` writes that")
+        names = Names(engine.module, engine._holdings)
+    state: dict[str, Any] = {}
+    for name, param in names.params.items():
+        if param.requires_grad or not omits_frozen:
+            with GatheredParameters(param):
+                state[name] = param.detach().to("cpu", copy=True) if mesh.rank == 0 else None
+    with mesh.together():
+        if mesh.rank == 0:
+            state |= {name: buffer.detach().cpu() for name, buffer in names.buffers.items()}
+            state |= {alias: state[name] for alias, name in names.aliases.items() if name in state}
+            _replace(path, state | {plain_name(k): value for k, value in names.extras.items()})
+    return True
+
+
+def _replace(path: Path, state: dict[str, Any]) -> None:
+    """So that a failure leaves the earlier file whole."""
+    draft = path.with_name(f".{path.name}.unfinished")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            torch.save(state, file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except (OSError, RuntimeError) as error:
+        # torch words a failed write as a riddle of its own, which has the cause as its context.
+        raise Error(f"cannot write {path}: {error.__context__ or error}") from None
+    finally:
+        if os.path.lexists(draft):
+            draft.unlink()

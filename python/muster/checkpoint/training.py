@@ -1,0 +1,127 @@
+"""The optimizer's settings and counters, the scheduler, the ledger and the loader: as records of a
+checkpoint, checked against an engine, and put back."""
+
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from muster.checkpoint.names import Names
+from muster.checkpoint.talk import exchange
+from muster.checkpoint.values import pack, unpack
+from muster.native.library import Error
+
+if TYPE_CHECKING:
+    from muster.engine import Engine
+
+# They describe this job's layout or its device, and not the training.
+_LOCAL_KEYS = ("params", "param_names", "shard", "foreach", "fused", "capturable")
+UNFINISHED = "in the middle of an accumulation, whose gradients so far no checkpoint holds"
+
+
+def _find_groups(engine: "Engine", names: Names) -> dict[str, int]:
+    holdings = engine._holdings
+    return {names.of(param): holdings.group_of[name] for name, param in holdings.trained.items()}
+
+
+def gather_extras(engine: "Engine", names: Names) -> dict[str, Any]:
+    """The optimizer's state for each parameter, without its arrays. All ranks call it."""
+    holdings, mesh = engine._holdings, engine._mesh
+    is_sharded = engine.zero_optimization_stage() > 0 and mesh.n_ranks > 1
+    with mesh.together():
+        extras = holdings.state_extras()
+        firsts = (h for h in holdings.weights() if h.offset == 0 and h.name in extras)
+        mine = {names.of(holding.param): extras[holding.name] for holding in firsts}
+        packed = pack(mine, "optimizer.state")[0] if is_sharded else b""
+    if not is_sharded:
+        return mine
+    parts = [unpack(part, "optimizer.state", allows_pickle=True) for part in exchange(mesh, packed)]
+    return {name: extra for part in parts for name, extra in part.items()}
+
+
+def record(engine: "Engine", names: Names, extras: dict[str, Any]) -> dict[str, Any]:
+    optimizer, scheduler = engine.optimizer, engine.lr_scheduler
+    records: dict[str, Any] = {
+        "progress": {
+            "ledger": engine._ledger.state_dict(),
+            "is_fp16": engine.fp16_enabled(),
+            "is_accumulating": engine._is_accumulating,
+            "loader": None if engine._loader is None else engine._loader._tell(),
+        }
+    }
+    if optimizer is not None:
+        records["groups"] = [
+            {key: value for key, value in group.items() if key not in _LOCAL_KEYS}
+            for group in optimizer.param_groups
+        ]
+        groups = _find_groups(engine, names)
+        records["optimizer"] = {"type": type(optimizer).__name__, "groups": groups, "state": extras}
+    if hasattr(scheduler, "state_dict"):
+        records["scheduler"] = {"type": type(scheduler).__name__, "state": scheduler.state_dict()}
+    return records
+
+
+def _name_group(index: int | None) -> str:
+    return "not trained" if index is None else f"in the optimizer's group {index}"
+
+
+def check_optimizer(engine: "Engine", names: Names, saved: Any, keys: set[str]) -> None:
+    """``keys`` are those of the saved arrays."""
+    kind, known = type(engine.optimizer).__name__, engine._holdings.state_keys()
+    if saved is None:
+        faults = ["it holds no optimizer's state"]
+    elif saved["type"] != kind:
+        faults = [f"it holds the state of {saved['type']}, but this engine's optimizer is {kind}"]
+    else:
+        then, now = saved["groups"], _find_groups(engine, names)
+        faults = [
+            f"{name!r} was {_name_group(then.get(name))}, and is now {_name_group(now.get(name))}"
+            for name in then | now
+            if then.get(name) != now.get(name)
+        ]
+        strange = [] if known is None else sorted(keys - set(known))
+        faults += [f"it holds {key!r}, which this engine's {kind} does not keep" for key in strange]
+    if faults:
+        raise Error(f"{faults[0]}; pass load_optimizer_states=False to start that state afresh")
+
+
+def check_scheduler(engine: "Engine", saved: Any, groups: list[Any]) -> None:
+    kind, n_groups = type(engine.lr_scheduler).__name__, len(engine.get_lr())
+    if saved["type"] != kind:
+        fault = f"it holds the state of {saved['type']}, but this engine's scheduler is {kind}"
+    elif len(groups) != n_groups:
+        fault = f"its scheduler drove {len(groups)} groups, and this one drives {n_groups}"
+    else:
+        return
+    raise Error(f"{fault}; pass load_lr_scheduler_states=False to start the schedule afresh")
+
+
+def restore_settings(engine: "Engine", records: dict[str, Any]) -> None:
+    """Rates go with the scheduler, if there is one, and other settings with the optimizer."""
+    scheduler = engine.lr_scheduler
+    loads_rates = ("optimizer" if scheduler is None else "scheduler") in records
+    groups = engine.optimizer.param_groups if engine.optimizer else []
+    for group, saved in zip(groups, records.get("groups", []), strict=False):
+        for key, value in saved.items():
+            if not (loads_rates if str(key).split("_")[-1] == "lr" else "optimizer" in records):
+                continue
+            # A captured graph, or a scheduler, may hold on to the tensor.
+            if isinstance(found := group.get(key), Tensor) and found.dim() == 0:
+                found.fill_(value)
+            else:
+                group[key] = value
+    if "scheduler" in records:
+        scheduler.load_state_dict(records["scheduler"]["state"])
+
+
+def restore_progress(engine: "Engine", saved: dict[str, Any]) -> list[str]:
+    """Returns warnings."""
+    engine._ledger.resume(saved["ledger"], saved["is_fp16"])
+    warnings = []
+    if saved["is_accumulating"]:
+        warnings += [f"it was saved {UNFINISHED}; that update starts again, with the next batch"]
+    if (loader := engine._loader) is not None and (position := saved["loader"]):
+        n_then, n_now = position["n_samples"], loader._tell()["n_samples"]
+        loader._seek(position["epoch"], position["n_spent"] if n_then == n_now else 0)
+        if n_then != n_now:
+            warnings += [f"training_data had {n_then} samples, not {n_now}; its pass starts again"]
+    return warnings
