@@ -1,6 +1,7 @@
 """The update of optimizer state on disk, beside the best plain loop over as many bytes."""
 
 import argparse
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -59,7 +60,8 @@ def plain_loops(folder: Path, n_bytes: int) -> dict[str, Pass]:
         os.unlink(path)
     os.posix_fallocate(fd, 0, n_bytes)
     memory = mmap.mmap(-1, max(THREAD_COUNTS) * max(BLOCK_MIBS) * MIB, flags=mmap.MAP_PRIVATE)
-    memory.madvise(mmap.MADV_HUGEPAGE)
+    with contextlib.suppress(OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
     torch.frombuffer(memory, dtype=torch.int64).random_()
     for offset in range(0, n_bytes, len(memory)):
         os.pwrite(fd, memoryview(memory)[: n_bytes - offset], offset)
@@ -81,6 +83,8 @@ def adamw_update(folder: Path, n_layers: int, is_buffered: bool) -> Pass:
     layers = [(torch.randn(sum(LAYER)) * 0.02).bfloat16().split(LAYER) for _ in range(n_layers)]
     buckets = [[DiskSpan(grads, grads, 0) for grads in layer] for layer in layers]
     state = DiskState(folder, buckets, n_moments=2, has_masters=True, is_buffered=is_buffered)
+    if not (is_buffered or state.is_direct):
+        raise SystemExit(f"{folder} does not allow O_DIRECT; choose another --folder")
     for span, values in enumerate(itertools.chain(*layers)):
         state.write(span, MASTERS, values.float())
     groups = [ADAMW.describe(SETTINGS, 10)]

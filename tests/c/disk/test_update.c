@@ -267,5 +267,9 @@ int main(void)
         cmocka_unit_test(wrong_arguments_change_nothing),
         cmocka_unit_test(wrong_spans_are_refused_at_creation),
     };
+#ifdef __SANITIZE_THREAD__
+    /* They would take a minute here, and the others do all that they do with the threads. */
+    cmocka_set_skip_filter("*_bits_*");
+#endif
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
