@@ -4,11 +4,11 @@ import pytest
 
 from cases import CASES, training
 
-# On a CPU the host is the device, and offloading changes nothing: one case shows as much.
+# On a CPU the host is the device, and offloading to it changes nothing: one case shows as much.
 ON_CPU = [
     case
     for case in CASES
-    if not case.options.get("offload")
+    if case.options.get("offload") in (None, False, "disk")
     or case.function is training.adamw_with_accumulation_and_clipping
 ]
 
