@@ -1,4 +1,4 @@
-"""A training step and its peak memory, beside DDP and DeepSpeed.
+"""A training step and its peak memory, beside DDP, FSDP2 and DeepSpeed.
 
 On CPUs: 2 Gloo ranks of 1 thread. That measures the engines' overhead, and does not predict a GPU.
 """
@@ -21,11 +21,12 @@ TUNED_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
 def list_contenders(device: str) -> dict[str, list[str]]:
-    stages = {"stage 1": ["--stage=1"], "stage 2": ["--stage=2"]}
+    stages = {f"stage {stage}": [f"--stage={stage}"] for stage in (1, 2, 3)}
     if device == "cuda":
         stages["stage 2, offload"] = ["--stage=2", "--offload"]
+        stages["stage 3, offload"] = ["--stage=3", "--offload"]
     libraries = ["muster", "DeepSpeed"] if importlib.util.find_spec("deepspeed") else ["muster"]
-    contenders = {"DDP, fused AdamW": ["ddp"]}
+    contenders = {"DDP, fused AdamW": ["ddp"], "FSDP2, fused AdamW": ["fsdp"]}
     for library in libraries:
         contenders |= {f"{library} {name}": [library.lower(), *f] for name, f in stages.items()}
     return contenders
@@ -73,6 +74,13 @@ def judge(found: dict[str, Figures]) -> list[list[str]]:
         if theirs and stage == "stage 2":
             share = ours["mib"] / theirs["mib"]
             rows.append([f"Peak of {stage} / DeepSpeed's", share, "at most 0.8x", share <= 0.8])
+    ours = found["muster stage 3"]
+    speed = found["FSDP2, fused AdamW"]["ms"] / ours["ms"]
+    rows.append(["Speed of stage 3 / FSDP2's", speed, "over 1x", speed > 1])
+    if theirs := found.get("DeepSpeed stage 3"):
+        speed, share = theirs["ms"] / ours["ms"], ours["mib"] / theirs["mib"]
+        rows.append(["Speed of stage 3 / DeepSpeed's", speed, "1.5x", speed >= 1.5])
+        rows.append(["Peak of stage 3 / DeepSpeed's", share, "at most 0.7x", share <= 0.7])
     return [[name, f"{ratio:.2f}x", target, verdict(ok)] for name, ratio, target, ok in rows]
 
 

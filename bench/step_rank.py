@@ -57,9 +57,19 @@ class PlainGpt(nn.Module):
         return nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1), tokens[:, 1:].flatten())
 
 
-def ddp_step(model: nn.Module) -> Step:
-    wrapped = nn.parallel.DistributedDataParallel(model)
-    optimizer = torch.optim.AdamW(model.parameters(), fused=True, **SETTINGS)
+def shard_with_fsdp(model: nn.Module) -> nn.Module:
+    try:
+        from torch.distributed.fsdp import fully_shard
+    except ImportError:
+        from torch.distributed._composable.fsdp import fully_shard
+    layers = next(module for module in model.modules() if isinstance(module, nn.ModuleList))
+    for module in (*layers, model):
+        fully_shard(module)
+    return model
+
+
+def torch_step(wrapped: nn.Module) -> Step:
+    optimizer = torch.optim.AdamW(wrapped.parameters(), fused=True, **SETTINGS)
 
     def step(tokens: Tensor) -> Tensor:
         loss = wrapped(tokens)
@@ -73,6 +83,8 @@ def ddp_step(model: nn.Module) -> Step:
 
 def engine_step(model: nn.Module, library: Any, stage: int, offloads: bool) -> Step:
     zero = {"stage": stage, **({"offload_optimizer": {"device": "cpu"}} if offloads else {})}
+    if offloads and stage == 3:
+        zero["offload_param"] = {"device": "cpu"}
     config = {
         "train_micro_batch_size_per_gpu": 1,
         "optimizer": {"type": "AdamW", "params": dict(SETTINGS)},
@@ -92,7 +104,9 @@ def engine_step(model: nn.Module, library: Any, stage: int, offloads: bool) -> S
 
 def prepare(name: str, model: nn.Module, stage: int, offloads: bool) -> Step:
     if name == "ddp":
-        return ddp_step(model)
+        return torch_step(nn.parallel.DistributedDataParallel(model))
+    if name == "fsdp":
+        return torch_step(shard_with_fsdp(model))
     library = __import__(name)
     if name == "deepspeed":
         # An optional extension that takes minutes to build; ZeRO's reductions do not use it.
@@ -102,7 +116,7 @@ def prepare(name: str, model: nn.Module, stage: int, offloads: bool) -> Step:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=["ddp", "deepspeed", "muster"])
+    parser.add_argument("name", choices=["ddp", "fsdp", "deepspeed", "muster"])
     parser.add_argument("result", type=Path)
     parser.add_argument("--stage", type=int, default=0)
     parser.add_argument("--offload", action="store_true")

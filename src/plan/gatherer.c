@@ -106,7 +106,8 @@ static void carry_out(muster_gatherer *g)
     presence_refresh(&g->presence, &g->prompter);
     for (int64_t i = 0; i < g->left_slabs.count; i++) {
         int64_t slab = g->left_slabs.items[i];
-        if (g->slabs[slab].n_owed <= 0 || presence_is_past(&g->presence, slab))
+        bool is_done = g->slabs[slab].n_owed <= 0 || presence_is_past(&g->presence, slab);
+        if (is_done && g->presence.slabs[slab].n_holds == 0)
             reduce(g, slab);
     }
     g->left_slabs.count = 0;
@@ -185,6 +186,7 @@ static int64_t leave(muster_gatherer *g)
 static void touch(muster_gatherer *g, int64_t slab)
 {
     prompter_note(&g->prompter, MOVE_TOUCH, slab);
+    g->slabs[slab].is_reduced = false;
     if (g->stack.count == 0) {
         pin(g, slab);
     } else {

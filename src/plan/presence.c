@@ -66,12 +66,14 @@ static void choose_wanted(presence *p)
             room -= want(p, p->live.items[i]);
     }
     int64_t end = p->expected ? min_i64(p->expected->count, p->cursor + LONGEST_SKIP) : 0;
-    int64_t ahead = 0;
-    for (int64_t i = p->cursor; i < end && ahead < p->ahead_elems; i++) {
-        int64_t slab = p->expected->items[i];
-        if (p->slabs[slab].wanted_time != p->time && ahead + p->slabs[slab].n_elems > room)
+    for (int64_t i = p->cursor, ahead = 0; i < end && ahead < p->ahead_elems; i++) {
+        const slab_presence *slab = &p->slabs[p->expected->items[i]];
+        if (slab->wanted_time != p->time && slab->n_elems > room)
             break;
-        ahead += want(p, slab);
+        int64_t n_elems = want(p, p->expected->items[i]);
+        room -= n_elems;
+        /* To keep one must not push out another that has been fetched ahead. */
+        ahead += slab->state < SLAB_SHOWN ? n_elems : 0;
     }
 }
 
@@ -102,9 +104,10 @@ void presence_show(presence *p, prompter *out)
     for (int64_t i = 0; i < p->live.count; i++) {
         slab_presence *slab = &p->slabs[p->live.items[i]];
         bool is_held = slab->n_holds > 0;
-        if (is_held != (slab->state == SLAB_SHOWN))
+        if (is_held != (slab->state == SLAB_SHOWN)) {
             prompter_order(out, is_held ? ORDER_SHOW : ORDER_HIDE, p->live.items[i]);
-        slab->state = is_held ? SLAB_SHOWN : SLAB_FETCHED;
+            slab->state = is_held ? SLAB_SHOWN : SLAB_KEPT;
+        }
     }
 }
 

@@ -13,6 +13,7 @@ typedef struct {
         SLAB_ABSENT,
         SLAB_FETCHED,
         SLAB_SHOWN,
+        SLAB_KEPT, /* hidden again */
     } state;
 } slab_presence;
 

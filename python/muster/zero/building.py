@@ -145,13 +145,13 @@ class _Builder:
         portion.keeper = self
         portion.hide(param)
 
-    def summon(self, params: Sequence[Tensor]) -> None:
+    def summon(self, operands: Sequence[Tensor]) -> None:
         builder = _Builder.current
         if builder is None:
             return
-        absent = [param for param in params if is_absent(param)]
+        absent = [p for p in operands if is_absent(p) and portion_of(p).keeper is self]
         self._mesh.require_same("".join(portion_of(p).describe() for p in absent), _SAME_MODEL)
-        builder._shard_all_but(params)
+        builder._shard_all_but(operands)
         with quietly():
             for param in absent:
                 portion = portion_of(param)

@@ -148,6 +148,9 @@ class Fetcher:
         if numbers[-1] not in exits.values() and self._reduce is None:
             self._loose_calls.append((numbers, site))
             del self._loose_calls[:-_MOST_LOOSE_CALLS]
+        elif not exits:
+            # A recomputed graph is never seen whole, so its weights are pinned.
+            self._report(Move.REVISIT, site)
 
     def _watch_loose_calls(self, loss: Tensor) -> None:
         calls, self._loose_calls = self._loose_calls, []
@@ -196,11 +199,11 @@ class Fetcher:
     def is_running(self) -> bool:
         return bool(self._calls) or self._reduce is not None
 
-    def summon(self, params: Sequence[Tensor]) -> None:
+    def summon(self, operands: Sequence[Tensor]) -> None:
         """Between a forward and its backward, as for a term of the loss, all ranks will be here."""
         if self.is_running() or (self._has_graph and torch.is_grad_enabled()):
-            for param in params:
-                if is_absent(param):
+            for param in operands:
+                if is_absent(param) and param in self._slab_of:
                     self._report(Move.TOUCH, self._slab_of[param])
 
     def note_loan(self, change: int) -> None:

@@ -5,7 +5,6 @@ intercepts every use. So a use that no hook foresaw gathers it or fails, and is 
 """
 
 import contextlib
-import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
@@ -14,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.autograd.graph import increment_version
+from torch.nn import Parameter
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from muster.mesh import Mesh
@@ -32,8 +32,8 @@ class Keeper(Protocol):
     def is_running(self) -> bool:
         """Whether a forward or a backward is."""
 
-    def summon(self, params: Sequence[Tensor]) -> None:
-        """Makes absent parameters whole for an operator, if ranks can be expected to do so too."""
+    def summon(self, operands: Sequence[Tensor]) -> None:
+        """Makes its own among them whole, if the other ranks can be expected to ask for that too."""
 
     def note_loan(self, change: int) -> None:
         """GatheredParameters has taken one of its parameters, or given one back."""
@@ -57,7 +57,6 @@ class Portion:
         self.keeper: Keeper | None = None
         self.is_lent = False
         self._offered: Tensor | None = None
-        self._class = vars(type(param)).get("_whole_class", type(param))
         with unguarded():
             self._nothing = param.new_full((), torch.nan).expand(param.shape)
         vars(param)["_muster_portion"] = self
@@ -68,10 +67,10 @@ class Portion:
 
     def hide(self, param: Tensor) -> None:
         self.show(param, self._nothing)
-        param.__class__ = _absent_class(self._class)
+        param.__class__ = ShardedParameter
 
     def show(self, param: Tensor, data: Tensor) -> None:
-        param.__class__ = self._class
+        param.__class__ = Parameter
         param.data = data
 
     def offer(self, param: Tensor, data: Tensor | None) -> None:
@@ -149,7 +148,7 @@ def portion_of(param: Tensor) -> Portion:
 
 def can_shard(param: Tensor) -> bool:
     """Quantised weights carry state that only their own class understands."""
-    is_plain = is_absent(param) or type(param) is torch.nn.Parameter
+    is_plain = type(param) in (Parameter, ShardedParameter)
     return is_plain and param.dtype in (*TYPES, torch.float64) and not param.is_meta
 
 
@@ -199,11 +198,12 @@ def _copy_in(param: Tensor, source: Tensor) -> None:
         portion.keeper.note_change()
 
 
-def _summon(params: list[Tensor]) -> None:
-    for keeper in dict.fromkeys(portion_of(param).keeper for param in params):
+def _summon(operands: list[Tensor]) -> None:
+    absent = list(filter(is_absent, operands))
+    for keeper in dict.fromkeys(portion_of(param).keeper for param in absent):
         if keeper:
-            keeper.summon([param for param in params if portion_of(param).keeper is keeper])
-    for param in filter(is_absent, params):
+            keeper.summon(operands)
+    for param in filter(is_absent, absent):
         raise Error(
             f"parameter {portion_of(param).name} is sharded, and whole only as the engine's model "
             "runs; read or change it inside muster.zero.GatheredParameters on every rank, and save "
@@ -216,8 +216,8 @@ def _owner(tensor: Tensor) -> Tensor:
 
 
 def _use(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    used = (_owner(leaf) for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, _Absent))
-    _summon([param for param in dict.fromkeys(used) if find_portion(param)])
+    used = (_owner(leaf) for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor))
+    _summon(list(dict.fromkeys(used)))
     args, kwargs = tree_map_only(_Alias, lambda alias: alias.param.data, (args, kwargs))
     return func(*args, **kwargs)
 
@@ -269,8 +269,5 @@ class _Alias(_Absent):
         return alias
 
 
-@functools.cache
-def _absent_class(whole_class: type) -> Any:
-    return type(
-        f"Sharded{whole_class.__name__}", (_Absent, whole_class), {"_whole_class": whole_class}
-    )
+class ShardedParameter(_Absent, Parameter):
+    """The class of a parameter while it is absent."""

@@ -367,6 +367,7 @@ class _Built(nn.Module):
             layer.weight.data[0].zero_()
             watch(self)
         self.layers[3].weight.data.copy_(self.layers[0].weight.data + self.layers[1].weight.t())
+        self.register_buffer("product", (self.layers[3].weight @ self.layers[2].weight).detach())
         self.layers[4].weight.data = torch.ones(40, 32)
 
 

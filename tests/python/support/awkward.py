@@ -115,6 +115,11 @@ class ReturnsAnObject(KeepsALoss):
         return self(x).value, 0
 
 
+class ReentersAnObject(ReturnsAnObject):
+    def run(self, x):
+        return checkpoint(lambda y: self(y).value, x, use_reentrant=True), 0
+
+
 class SkipsHooks(Middle):
     def forward(self, x):
         return self.parts[1].forward(self.parts[0].forward(x))
@@ -210,6 +215,6 @@ MIDDLES = {
     for kind in (
         *(Attention, ReturnsWeights, ChangesOutputsInPlace, PassesAnInputThrough, KeepsALoss),
         *(ReturnsAnObject, SkipsHooks, CheckpointsARegion, ReentersARegion, Differentiates),
-        *(Recurrent, Adapted),
+        *(ReentersAnObject, Recurrent, Adapted),
     )
 }
