@@ -63,7 +63,7 @@ def test_deleting_any_wait_is_caught(ranks):
 
 
 @pytest.mark.parametrize("offload", [False, True])
-@pytest.mark.parametrize("stage", [0, 1, 2])
+@pytest.mark.parametrize("stage", [0, 1, 2, 3])
 def test_a_steady_step_allocates_no_buffer(ranks, stage, offload):
     options = {"stage": stage, "offload": offload, "bf16": {"enabled": True}}
     for counts in ranks(2).run(waits.count_allocations, **options):

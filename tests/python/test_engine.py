@@ -1,4 +1,4 @@
-"""Every case on real CPU ranks, and again on the device double."""
+"""The cases on real CPU ranks, and again on the device double."""
 
 import pytest
 
@@ -19,7 +19,7 @@ def test_on_cpu(ranks, case):
     ranks(case.n_ranks).run(case.run)
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize("case", [case for case in CASES if case.needs_double], ids=str)
 def test_on_the_double_with_native_collectives(ranks, case):
     ranks(case.n_ranks).run(case.run, "nccl")
 

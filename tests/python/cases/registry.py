@@ -14,6 +14,7 @@ class Case(NamedTuple):
     function: Callable
     options: dict
     n_ranks: int
+    needs_double: bool
 
     def __str__(self):
         options = "".join(f"-{key}={value}" for key, value in self.options.items())
@@ -25,12 +26,14 @@ class Case(NamedTuple):
             self.function(**self.options)
 
 
-def case(ranks=(2,), **choices):
-    """Registers the function for every combination of the choices."""
+def case(ranks=(2,), double=True, **choices):
+    """Registers the function for every combination of the choices. The double is slow, so cases
+    that move no memory in a new way do without it."""
 
     def register(function):
         for n_ranks, *values in itertools.product(ranks, *choices.values()):
-            CASES.append(Case(function, dict(zip(choices, values, strict=True)), n_ranks))
+            options = dict(zip(choices, values, strict=True))
+            CASES.append(Case(function, options, n_ranks, double))
         return function
 
     return register

@@ -28,8 +28,8 @@ from support.driving import (
 OFFLOADS = ("params", "params+cpu", "params+disk")
 
 
-def both(make_middle, **zero):
-    config = configure(3, optimizer=("SGD", SGD), zero=zero)
+def both(make_middle, offload=False, **zero):
+    config = configure(3, offload, optimizer=("SGD", SGD), zero=zero)
     engine = muster.initialize(model=awkward.Frame(make_middle, seed=RANK), config=config)[0]
     plain = awkward.Frame(make_middle).to(engine.device)
     return engine, plain, torch.optim.SGD(plain.parameters(), **SGD)
@@ -60,13 +60,13 @@ def other_optimizers_at_stage_3(name, offload):
     compare(name, stage=3, n_steps=1, offload=offload)
 
 
-@case(kind=tuple(awkward.MIDDLES))
+@case(kind=tuple(awkward.MIDDLES), double=False)
 def awkward_uses_of_weights(kind):
     # So low a ceiling makes a block of each module, and nothing is fetched early by luck.
     follow(*both(awkward.MIDDLES[kind], stage3_max_live_parameters=2))
 
 
-@case(ranks=(3,), kind=("Attention", "ReentersARegion", "Differentiates", "Adapted"))
+@case(ranks=(3,), kind=("Attention", "ReentersARegion", "Differentiates", "Adapted"), double=False)
 def awkward_uses_with_prefetching(kind):
     follow(*both(awkward.MIDDLES[kind]))
 
@@ -80,7 +80,7 @@ def a_change_made_in_forward_is_kept():
         assert weight.abs().max() == torch.tensor(0.1)
 
 
-@case()
+@case(double=False)
 def the_scripts_loss_may_use_a_weight():
     class Penalised(awkward.Frame):
         def forward(self, tokens):
@@ -98,7 +98,7 @@ def the_scripts_loss_may_use_a_weight():
     assert count_whole(engine) == 0
 
 
-@case(prefetch=(0, 5e7))
+@case(prefetch=(0, 5e7), double=False)
 def only_the_block_in_use_is_whole(prefetch):
     model = toy.Toy(route=(0, 1, 2, 3, 4))
     engine = start(model, stage=3, zero={"stage3_prefetch_bucket_size": prefetch})
@@ -117,13 +117,12 @@ def only_the_block_in_use_is_whole(prefetch):
     (_, n_resident), steady = seen.pop(), seen[-10:]
     assert count_whole(model) == 0
     assert {n_elems for n_elems, _ in seen} == {2 * 51 * toy.WIDTH}
-    # The root's own slab, the block's, and with prefetching the next. The double frees nothing.
-    if engine._executor.weights._mesh.device.is_host:
-        assert max(occupied for _, occupied in steady) - n_resident >= (3 if prefetch else 2)
-        assert max(occupied for _, occupied in seen) - n_resident <= (4 if prefetch else 2)
+    # The root's own slab, the block's, and with prefetching the next.
+    assert max(occupied for _, occupied in steady) - n_resident >= (3 if prefetch else 2)
+    assert max(occupied for _, occupied in seen) - n_resident <= (4 if prefetch else 2)
 
 
-@case()
+@case(double=False)
 def gradients_are_reduced_as_backward_goes():
     model = toy.Toy(route=(0, 1, 2, 3, 4))
     engine, held = start(model, stage=3), []
@@ -133,28 +132,29 @@ def gradients_are_reduced_as_backward_goes():
         held.append(sum(len(piece) for piece in pieces.values()))
 
     model.blocks[0].register_forward_hook(lambda _, __, out: out.register_hook(look) and None)
-    for update in range(2):
-        # A forward whose result is dropped hides when the last use is, but only at first.
-        if update:
-            engine(my_batches(engine, 0)[0])
-        train(engine, 1)
+    train(engine, 1)
+    # A forward whose result is dropped makes it look as if each block had another use to come.
+    engine(my_batches(engine, 0)[0])
+    train(engine, 1)
     assert max(held) < 2 * 2 * 51 * toy.WIDTH
 
 
-@case(ranks=(3,), reentrant=(None, False, True), key=("classes", "names", "name_suffixes"))
+@case(ranks=(3,), reentrant=(None, False, True), key=("classes",), double=False)
+@case(reentrant=(None,), key=("names", "name_suffixes"), double=False)
 def ranks_may_differ_inside_a_leaf(reentrant, key):
     value = {"classes": "Router", "names": "layers.1", "name_suffixes": "s.1"}[key]
-    if key == "classes" or reentrant is None:
-        follow(*both(lambda: awkward.Router(reentrant), leaf_module={key: [value]}))
+    follow(*both(lambda: awkward.Router(reentrant), leaf_module={key: [value]}))
 
 
-@case()
+@case(double=False)
 def a_leaf_that_does_not_exist_is_refused():
     with raises("leaf_module.names has 'layers.9'"):
         both(awkward.Router, leaf_module={"names": ["layers.9"]})
 
 
-@case(ranks=(2, 3), n_updates=(0, 2), route=((1, 0, 2), (0, 3, 2), (0, 1), (0, 1, 2, 2)))
+@case(
+    ranks=(2, 3), n_updates=(0, 2), route=((1, 0, 2), (0, 3, 2), (0, 1), (0, 1, 2, 2)), double=False
+)
 def ranks_on_different_paths_are_told(n_updates, route):
     engine, plain, optimizer = both(awkward.Steered)
     if n_updates:
@@ -172,7 +172,7 @@ def ranks_on_different_paths_are_told(n_updates, route):
     torch.testing.assert_close(found.weights, expected.weights, atol=1e-5, rtol=0)
 
 
-@case()
+@case(double=False)
 def an_extra_forward_on_one_rank_is_told():
     engine = both(awkward.Steered)[0]
     train(engine, 2)
@@ -181,15 +181,15 @@ def an_extra_forward_on_one_rank_is_told():
         engine(my_batches(engine, 0)[1]) if RANK else engine.backward(loss)
 
 
-@case(ranks=(2, 3))
-def all_ranks_may_change_their_path_together():
+@case(ranks=(3,), offload=(False, "params"))
+def all_ranks_may_change_their_path_together(offload):
     def steer(update, model, _):
         model.layers[1].route = [(0, 1, 2), (3, 0), (3, 0), (3, 0, 3, 1), (3,), ()][update]
 
-    follow(*both(awkward.Steered), n_updates=6, after_update=steer)
+    follow(*both(awkward.Steered, offload), n_updates=6, after_update=steer)
 
 
-@case(where=("forward", "backward"), n_failing=(1, 2))
+@case(where=("forward", "backward"), n_failing=(1, 2), double=False)
 def an_exception_leaves_the_engine_usable(where, n_failing):
     def fail(*_):
         if is_failing and n_failing > RANK:

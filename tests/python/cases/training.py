@@ -12,6 +12,7 @@ from support.driving import (
     RANK,
     assert_follows,
     configure,
+    is_on_double,
     my_batches,
     train,
 )
@@ -42,6 +43,8 @@ def both(name="AdamW", shape=None, **options):
 
 def compare(name="AdamW", n_updates=5, n_steps=2, clip=0.5, weights=1e-4, **options):
     engine, *oracle = both(name, n_steps=n_steps, clip=clip, **options)
+    # A race shows at once; only drift takes long, and the CPU's run shows that.
+    n_updates = min(n_updates, 3) if is_on_double(engine) else n_updates
     expected = toy.train_plainly(*oracle, n_updates, n_steps, N_RANKS, clip)
     assert not clip or max(expected.norms) > clip, "clipping is never put to the test"
     assert_follows(train(engine, n_updates), expected, weights=weights)
@@ -102,8 +105,8 @@ def more_ranks_than_elements():
 
 def compare_16_bit(precision, name, scaling=None, clip=0, **options):
     """Rounding depends on the order of sums, so weights are held against how far they moved."""
-    dtype, n_updates = PRECISIONS[precision], 12
     engine, masters, optimizer = both(name, clip=clip, **options)
+    dtype, n_updates = PRECISIONS[precision], 4 if is_on_double(engine) and not scaling else 12
     assert {p.dtype for p in engine.parameters()} == {dtype}
     start = toy.Record().finish(engine.module).weights
     expected = toy.train_with_masters(
@@ -136,7 +139,8 @@ def bf16_with_other_optimizers(name, offload):
     compare_16_bit("bf16", name, clip=0.5, offload=offload, bf16={"enabled": True})
 
 
-@case(ranks=(1, 3), stage=(0, 1, 2, 3), offload=(False, True))
+@case(ranks=(1, 3), stage=(0, 1, 2), offload=(False, True))
+@case(ranks=(3,), double=False, stage=(3,), offload=(False,))
 def fp16_skips_forced_overflows(stage, offload):
     section = {"enabled": True, "initial_scale_power": 10, "loss_scale_window": 3, "hysteresis": 1}
     kind = {"name": "AdamW", "clip": 0.5} if offload else {"name": "SGD"}

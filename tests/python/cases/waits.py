@@ -22,6 +22,7 @@ SCENARIOS = [
     ("nccl", {"stage": 1, "offload": True}),
     ("gloo", {"stage": 2}),
     ("gloo", {"stage": 2, "offload": True, "bf16": {"enabled": True}}),
+    ("nccl", {"stage": 3, "offload": "params"}),
 ]
 
 

@@ -47,6 +47,10 @@ def start(model=None, **options):
     return muster.initialize(model=model or toy.Toy(), config=configure(**options))[0]
 
 
+def is_on_double(engine):
+    return engine.device.type == "cpu" and not engine._executor._mesh.device.is_host
+
+
 def my_batches(engine, update, n_steps=None):
     n_steps = n_steps or engine.gradient_accumulation_steps()
     return toy.batches(update, n_steps, N_RANKS)[:, RANK].to(engine.device)
