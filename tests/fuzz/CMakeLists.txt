@@ -1,8 +1,8 @@
 # ./run links these with libFuzzer. Every other build replays the seeds as a test.
 file(GLOB seeds CONFIGURE_DEPENDS seeds/*)
-foreach(target fuzz_hjson fuzz_config)
+foreach(target fuzz_hjson fuzz_config fuzz_manifest fuzz_safetensors)
   add_executable(${target} ${target}.c)
-  target_link_libraries(${target} muster_config)
+  target_link_libraries(${target} muster_config muster_store)
   if(MUSTER_SANITIZE MATCHES fuzzer)
     target_link_options(${target} PRIVATE -fsanitize=fuzzer)
   else()
