@@ -1,6 +1,7 @@
 #include "estimate/bounds.h"
 
 #include "base/array.h"
+#include "base/text.h"
 
 void bounds_add_memories(bounds *all, const char *root, int64_t n_ranks)
 {
@@ -14,9 +15,17 @@ void bounds_add_memories(bounds *all, const char *root, int64_t n_ranks)
 
 void bounds_add_disk(bounds *all, const char *root, const char *folder, int64_t n_ranks)
 {
+    /* The engine expands "~". Where only it can tell what that means, the disk is unknown. */
+    const char *home = folder[0] == '~' ? getenv("HOME") : "";
+    if (!home || (folder[0] == '~' && folder[1] && folder[1] != '/'))
+        return;
+    text path = {0};
+    text_format(&path, "%s%s", home, folder + (folder[0] == '~'));
     bound disk = {.place = PLACE_DISK, .n_ranks = n_ranks};
-    if (capacity_read_disk(root, folder, &disk.capacity, &all->disk_is_memory))
+    if (!path.failed &&
+        capacity_read_disk(root, text_view(&path), &disk.capacity, &all->disk_is_memory))
         all->items[all->count++] = disk;
+    text_clear(&path);
 }
 
 int64_t bounds_multiply(int64_t n_bytes, int64_t n_ranks)

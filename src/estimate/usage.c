@@ -26,25 +26,23 @@ static void add(const tally *t, usage_item item, usage_place place, int64_t n_by
     t->out->bytes[item][is_on_host ? PLACE_HOST : place] += n_bytes;
 }
 
-static void add_pinned_block(const tally *t, usage_item item, int64_t n_bytes)
+/* One allocation. */
+static void add_block(const tally *t, usage_item item, usage_place place, int64_t n_bytes)
 {
-    int64_t rounded = n_bytes > 0;
+    add(t, item, place, n_bytes);
+    if (place != PLACE_PINNED || n_bytes == 0)
+        return;
+    int64_t rounded = 1;
     while (rounded < n_bytes)
         rounded *= 2;
-    add(t, item, PLACE_PINNED, n_bytes);
-    add(t, ITEM_ROUNDING, PLACE_PINNED, rounded - n_bytes);
+    add(t, ITEM_ROUNDING, place, rounded - n_bytes);
 }
 
 /* A shard of every trained bucket, which if pinned is a block of its own. */
 static void add_shards(const tally *t, usage_item item, usage_place place, int64_t elem_bytes)
 {
-    for (int64_t i = 0; i < t->trained->n_buckets; i++) {
-        int64_t n_bytes = t->trained->buckets[i].shard_elems * elem_bytes;
-        if (place == PLACE_PINNED)
-            add_pinned_block(t, item, n_bytes);
-        else
-            add(t, item, place, n_bytes);
-    }
+    for (int64_t i = 0; i < t->trained->n_buckets; i++)
+        add_block(t, item, place, t->trained->buckets[i].shard_elems * elem_bytes);
 }
 
 static int64_t count_elems(const muster_layout *layout)
@@ -72,10 +70,9 @@ static void add_weights(const tally *t, usage_item item, const muster_layout *la
         const layout_bucket *bucket = &layout->buckets[i];
         if (!is_gathered(&layout->slabs[bucket->slab]))
             add(t, item, PLACE_DEVICE, bucket->n_elems * elem_bytes);
-        else if (t->storage.offloads_weights)
-            add_pinned_block(t, item, bucket->shard_elems * elem_bytes);
         else
-            add(t, item, PLACE_DEVICE, bucket->shard_elems * elem_bytes);
+            add_block(t, item, t->storage.offloads_weights ? PLACE_PINNED : PLACE_DEVICE,
+                      bucket->shard_elems * elem_bytes);
     }
 }
 
@@ -155,13 +152,26 @@ static void add_waiting(const tally *t)
     add(t, ITEM_WAITING, PLACE_DEVICE, most * t->weight_bytes);
 }
 
-/* What carries new weights to the device, from an optimizer in host memory. */
-static void add_return_path(const tally *t)
+/* Where a shard of the weights is in another kind of memory than the optimizer, the new weights
+ * need a place beside the optimizer. */
+static void add_doubles(const tally *t, usage_item item)
 {
-    const storage_plan *storage = &t->storage;
-    if (storage->is_offloaded && storage->weight_type != MUSTER_FP32 &&
-        storage->accumulation_type != storage->weight_type)
-        add_shards(t, ITEM_BUFFERS, PLACE_PINNED, t->weight_bytes);
+    const muster_layout *layout = t->trained;
+    for (const layout_bucket *b = layout->buckets; b < layout->buckets + layout->n_buckets; b++) {
+        bool is_offloaded = t->storage.offloads_weights && is_gathered(&layout->slabs[b->slab]);
+        if (is_offloaded != t->storage.is_offloaded)
+            add_block(t, item, is_offloaded ? PLACE_DEVICE : PLACE_PINNED,
+                      b->shard_elems * t->weight_bytes);
+    }
+}
+
+static void add_disk(const tally *t, int64_t n_elems, bool has_masters)
+{
+    int64_t n_arrays = t->job->n_moments + has_masters;
+    int64_t moment_bytes = muster_disk_file_bytes(n_elems, t->job->n_moments);
+    add(t, ITEM_MOMENTS, PLACE_DISK, moment_bytes);
+    add(t, ITEM_MASTERS, PLACE_DISK, muster_disk_file_bytes(n_elems, n_arrays) - moment_bytes);
+    add(t, ITEM_BUFFERS, PLACE_HOST, muster_disk_window_bytes(n_elems, n_arrays));
 }
 
 static void add_optimizer(const tally *t)
@@ -169,18 +179,18 @@ static void add_optimizer(const tally *t)
     const storage_plan *storage = &t->storage;
     usage_place place = storage->is_offloaded ? PLACE_HOST : PLACE_DEVICE;
     int64_t n_elems = count_elems(t->trained) / t->trained->n_shards;
-    bool is_fp32 = storage->weight_type == MUSTER_FP32;
-    if (is_fp32 && storage->is_offloaded)
-        add_shards(t, ITEM_MASTERS, PLACE_PINNED, FP32_BYTES);
+    bool has_masters =
+        storage->weight_type != MUSTER_FP32 || (storage->is_on_disk && storage->is_offloaded);
+    /* Behind separate masters, new weights overwrite the gradients if those are of their type. */
+    if (!has_masters)
+        add_doubles(t, ITEM_MASTERS);
+    else if (storage->accumulation_type != storage->weight_type)
+        add_doubles(t, ITEM_BUFFERS);
     if (storage->is_on_disk) {
-        int64_t n_arrays = t->job->n_moments + !is_fp32;
-        int64_t moment_bytes = muster_disk_file_bytes(n_elems, t->job->n_moments);
-        add(t, ITEM_MOMENTS, PLACE_DISK, moment_bytes);
-        add(t, ITEM_MASTERS, PLACE_DISK, muster_disk_file_bytes(n_elems, n_arrays) - moment_bytes);
-        add(t, ITEM_BUFFERS, PLACE_HOST, muster_disk_window_bytes(n_elems, n_arrays));
+        add_disk(t, n_elems, has_masters);
         return;
     }
-    add(t, ITEM_MASTERS, place, is_fp32 ? 0 : n_elems * FP32_BYTES);
+    add(t, ITEM_MASTERS, place, has_masters ? n_elems * FP32_BYTES : 0);
     add(t, ITEM_MOMENTS, place, t->job->n_moments * n_elems * FP32_BYTES);
     /* All but the kernels want fp32 gradients. */
     if (storage->accumulation_type == MUSTER_FP32)
@@ -211,7 +221,6 @@ static void add_all(const tally *t)
     add_gradients(t);
     add_inboxes(t);
     add_waiting(t);
-    add_return_path(t);
     add_optimizer(t);
 }
 

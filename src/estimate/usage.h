@@ -14,7 +14,7 @@ typedef struct {
     const char *const *leaves;
     int64_t n_leaves;
     int64_t n_moments;
-    muster_type own_type; /* fp32 or bf16: the weights', if the configuration names no precision */
+    muster_type own_type; /* the weights', if the configuration names no precision */
     bool is_builtin;      /* the optimizer is; otherwise n_moments is a guess */
     bool has_device;
 } usage_job;
