@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.nn import Module
 from torch.utils._pytree import tree_map_only
 
@@ -44,7 +45,7 @@ class _Hook:
     def __init__(self, function: Callable[..., Any] | None = None) -> None:
         self._function = function
 
-    @torch._disable_dynamo
+    @_disable_dynamo
     def __call__(self, *args: Any) -> Any:
         return self._function(*args) if self._function else None
 

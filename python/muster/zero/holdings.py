@@ -111,7 +111,7 @@ class Holdings:
 
     def _name_of(self, span: int) -> str:
         assert self._executor
-        return self._executor.weights.names[self._executor.layout.spans[span].param]
+        return self._executor.weights.names[int(self._executor.layout.spans[span].param)]
 
     def state_extras(self) -> dict[str, dict[str, Any]]:
         """The rest of its state, such as "step", for each parameter with a part here."""

@@ -33,7 +33,7 @@ class Keeper(Protocol):
         """Whether a forward or a backward is."""
 
     def summon(self, operands: Sequence[Tensor]) -> None:
-        """Makes its own among them whole, if the other ranks can be expected to ask for that too."""
+        """Makes its own among them whole, if all ranks can be expected to ask for that."""
 
     def note_loan(self, change: int) -> None:
         """GatheredParameters has taken one of its parameters, or given one back."""
@@ -245,7 +245,7 @@ class _Absent(Tensor):
             return args[0]
         return _use(func, args, kwargs)
 
-    def __repr__(self, *_: Any, **__: Any) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"Sharded parameter of shape {tuple(self.shape)} and {self.dtype}"
 
     def __deepcopy__(self, memo: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Stage 3: weights are there when they are used and gone otherwise, or the ranks are told why not."""
+"""Stage 3: weights are there when they are used and gone otherwise, or an error says why."""
 
 import copy
 import io
@@ -108,10 +108,12 @@ def only_the_block_in_use_is_whole(prefetch):
         occupied = sum(slab.untyped_storage().nbytes() > 0 for slab in slabs)
         seen.append((count_whole(model.blocks), occupied))
 
+    def watch(_, __, out):
+        look()
+        out.register_hook(look)
+
     for block in model.blocks:
-        block.up.register_forward_hook(
-            lambda _, __, out: (look(), out.register_hook(look)) and None
-        )
+        block.up.register_forward_hook(watch)
     train(engine, 2)
     look()
     (_, n_resident), steady = seen.pop(), seen[-10:]

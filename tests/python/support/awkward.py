@@ -11,7 +11,7 @@ from support.toy import LENGTH, VOCABULARY, WIDTH, Block
 
 
 class Frame(nn.Module):
-    """A language model around `middle`. Its output head is the embedding's weight, with no module."""
+    """A language model around `middle`. Its output head is just the embedding's weight."""
 
     def __init__(self, make_middle, seed=0):
         torch.manual_seed(seed)
