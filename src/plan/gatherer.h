@@ -63,7 +63,7 @@ typedef struct {
 
 /* What a move comes to. The orders are valid until the next. */
 typedef struct {
-    const gatherer_order *orders;
+    gatherer_order *orders;
     int64_t n_orders;
     int64_t site; /* after ENTER: what to give REVISIT */
 } gatherer_answer;
