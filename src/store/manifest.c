@@ -27,7 +27,7 @@ void manifest_clear(manifest *m)
 const char *role_name(tensor_role role)
 {
     static const char *const NAMES[N_ROLES] = {"weight", "frozen", "buffer", "optimizer",
-                                               "rank",   "client", "state",  "file"};
+                                               "rank",   "state",  "file"};
     return NAMES[role];
 }
 
@@ -41,8 +41,7 @@ static shown show_text(text *t)
 shown tensor_show(const stored_tensor *t)
 {
     static const char *const KINDS[N_ROLES] = {
-        "weight",    "frozen weight",       "buffer", "optimizer state",
-        "rank data", "client_state tensor", "state",  "file"};
+        "weight", "frozen weight", "buffer", "optimizer state", "rank data", "state", "file"};
     text words = {0};
     text_format(&words, "%s \"%s\"", KINDS[t->role], t->name);
     if (*t->key)

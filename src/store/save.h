@@ -45,7 +45,8 @@ MUSTER_BINDING int muster_save_write(muster_save *save, const void *bytes, int64
 MUSTER_BINDING int muster_save_finish(muster_save *save, muster_error *err);
 
 /* Removes this rank's shard and tells rank 0 why, as far as the disk allows. On rank 0 it removes
- * the whole unfinished save. Does nothing after a commit or a second time. */
+ * the whole unfinished save. Does nothing after a commit, a second time, or on another rank that
+ * has finished. */
 MUSTER_BINDING void muster_save_abandon(muster_save *save, const char *reason);
 
 typedef struct {
@@ -69,7 +70,7 @@ MUSTER_BINDING int muster_save_commit(muster_save *save, const save_options *opt
 /* Makes a commit that is waiting for receipts, now or later, fail. Safe from any thread. */
 MUSTER_BINDING void muster_save_cancel(muster_save *save);
 
-/* Abandons the save if this rank has not finished it. Accepts NULL. */
+/* Abandons the save first. Accepts NULL. */
 MUSTER_BINDING void muster_save_free(muster_save *save);
 
 #endif

@@ -11,8 +11,7 @@ typedef enum {
     ROLE_BUFFER,    /* the rest of the model's state */
     ROLE_OPTIMIZER, /* the name is a parameter's, and the key the state's */
     ROLE_RANK,      /* one rank's own; the key is its number */
-    ROLE_CLIENT,    /* a tensor in the caller's state */
-    ROLE_STATE,     /* text that the engine needs, as bytes */
+    ROLE_STATE,     /* the bytes of a record, such as the counters or the caller's state */
     ROLE_FILE,      /* the bytes of a small file that an export gets, such as config.json */
     N_ROLES,
 } tensor_role;

@@ -55,9 +55,8 @@ class Role(enum.IntEnum):
     BUFFER = 2
     OPTIMIZER = 3  # the name is a parameter's, and the key the state's
     RANK = 4  # the key is the rank's number
-    CLIENT = 5
-    STATE = 6  # text, such as JSON, as bytes: see Entry.of_bytes
-    FILE = 7  # the bytes of config.json or generation_config.json, for an export
+    STATE = 5  # the bytes of a record: see Entry.of_bytes
+    FILE = 6  # the bytes of config.json or generation_config.json, for an export
 
 
 @dataclass(frozen=True, slots=True)
