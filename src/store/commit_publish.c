@@ -112,6 +112,9 @@ static int move_into_tag(const save_site *site)
 
 static int become_tag(const save_site *site)
 {
+    /* Another job that clears this save away as debris starts with the first shard. */
+    if (!io_exists(site->stage, name_shard(site->head.id, 0).string))
+        return -1;
     if (io_exists(site->folder, site->head.tag))
         return move_into_tag(site);
     if (renameat(site->folder, name_stage(site->head.id).string, site->folder, site->head.tag) == 0)

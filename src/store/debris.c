@@ -94,8 +94,8 @@ static void settle_pending(int folder, uint64_t id)
         unlinkat(folder, pending.string, 0);
 }
 
-/* If the save is still running, in a job that should not be using this folder, it must not commit
- * what is left of it. Without its manifest it cannot. */
+/* If the save is still running, in a job that should not be using this folder, it should fail
+ * rather than commit what is left of it. So its manifest goes first. */
 static bool disarm(int folder, const char *name)
 {
     int stage = io_open_folder(folder, name, false);

@@ -110,6 +110,16 @@ static int find_stage(save_site *site, int64_t rank, muster_error *err)
                 rank, show(site->path).string);
 }
 
+static void release(muster_save *save)
+{
+    io_close(&save->site.stage);
+    io_close(&save->site.folder);
+    manifest_clear(&save->receipt);
+    free(save->site.path);
+    free(save->pieces);
+    free(save);
+}
+
 int muster_save_open(const char *folder, const char *tag, const char *id, int64_t rank,
                      int64_t n_ranks, muster_save **out, muster_error *err)
 {
@@ -130,8 +140,7 @@ int muster_save_open(const char *folder, const char *tag, const char *id, int64_
     s->owner = getpid();
     s->receipt.head = head;
     if (s->site.path ? find_stage(&s->site, rank, err) : FAIL_MEMORY(err)) {
-        s->state = SAVE_OVER;
-        muster_save_free(s);
+        release(s);
         return -1;
     }
     *out = s;
@@ -309,10 +318,5 @@ void muster_save_free(muster_save *save)
     if (!save || save->owner != getpid())
         return;
     muster_save_abandon(save, "it gave up the save");
-    io_close(&save->site.stage);
-    io_close(&save->site.folder);
-    manifest_clear(&save->receipt);
-    free(save->site.path);
-    free(save->pieces);
-    free(save);
+    release(save);
 }
