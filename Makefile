@@ -8,7 +8,7 @@ export VENV PYTHON
 PARTS := lint c variants fuzz install python wheel
 PART_TARGETS := $(addprefix test-,$(PARTS))
 
-.PHONY: help demo test $(PART_TARGETS) test-gpu bench fuzz format clean
+.PHONY: help demo test $(PART_TARGETS) test-gpu bench fuzz kills format clean
 .NOTPARALLEL:
 
 help:
@@ -18,11 +18,12 @@ help:
 	@echo 'make test-gpu   run the engine on a GPU, offline, with PYTHON as it is'
 	@echo 'make bench      measure beside torch and DeepSpeed'
 	@echo 'make fuzz       fuzz for a long time'
+	@echo 'make kills      kill ranks while they save, 200 times'
 	@echo 'make format     format the sources'
 	@echo 'make clean      remove build/'
 	@echo 'Add VENV=/path to use an existing environment in place of .venv.'
 
-demo test-gpu bench fuzz format:
+demo test-gpu bench fuzz kills format:
 	@scripts/$@
 
 test:

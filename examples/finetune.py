@@ -35,6 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--model", required=True, help="a name on the Hugging Face hub, or a folder")
     add("--text", required=True, type=Path, help="the text to learn from")
     add("--output", type=Path, help="a folder to save the tuned model in")
+    add("--checkpoints", type=Path, help="a folder to save progress in, and to resume from")
     add("--steps", type=positive, default=30, help="updates (default: %(default)s)")
     add("--length", type=positive, default=128, help="tokens per sample (default: %(default)s)")
     add("--batch", type=positive, default=2, help="samples per rank (default: %(default)s)")
@@ -130,12 +131,16 @@ def main() -> None:
     engine, _, loader, _ = muster.initialize(
         model=model.train(), training_data=samples, config=args.config or configure(args)
     )
-    for batch in forever(loader):
-        batch = batch.to(engine.device)
+    if args.checkpoints:
+        engine.load_checkpoint(args.checkpoints)
+    batches = forever(loader)
+    while engine.global_steps < args.steps:
+        batch = next(batches).to(engine.device)
         engine.backward(engine(batch, labels=batch, use_cache=False).loss)
         engine.step()
-        if engine.global_steps == args.steps:
-            break
+        if args.checkpoints and engine.was_step_applied() and engine.global_steps % 10 == 0:
+            engine.save_checkpoint(args.checkpoints, background=True, keep=2)
+    engine.wait_for_checkpoint()
 
     if engine.global_rank == 0:
         if args.output:

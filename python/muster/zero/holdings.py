@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from muster.mesh import Mesh
 from muster.model import Roster
@@ -137,9 +138,9 @@ class Holdings:
                     updater.state.fill(span, key, updater.state.initial_value(span))
             return
         for span, master in enumerate(handover.masters):
-            entry = {
-                k: _own_copy(k, v, master) for k, v in extras.get(self._name_of(span), {}).items()
-            }
+            group = handover.optimizer.param_groups[handover.groups[span]]
+            saved = extras.get(self._name_of(span), {})
+            entry = {key: _own_copy(key, value, master, group) for key, value in saved.items()}
             for key, dtype in arrays.get(self._name_of(span), {}).items():
                 entry[key] = torch.empty_like(master, dtype=dtype)
             handover.optimizer.state[master] = entry
@@ -155,8 +156,9 @@ def _access(tensor: Tensor) -> tuple[Callable[[], Tensor], Callable[[Tensor], ob
     return lambda: data.reshape(-1), lambda values: data.copy_(values.view(data.shape))
 
 
-def _own_copy(key: str, value: Any, master: Tensor) -> Any:
-    """Two spans of one parameter must not count on one tensor."""
-    if not isinstance(value, Tensor):
-        return value
-    return value.clone() if key == "step" else value.to(master.device, copy=True)
+def _own_copy(key: str, value: Any, master: Tensor, group: Mapping[str, Any]) -> Any:
+    """Two spans of one parameter must not count on one tensor. It goes where torch would put it."""
+    stays = key == "step" and not (group.get("fused") or group.get("capturable"))
+    return tree_map_only(
+        Tensor, lambda t: t.to("cpu" if stays else master.device, copy=True), value
+    )
