@@ -247,6 +247,26 @@ def without_frozen_weights():
         assert torch.equal(engine.module.transposed, toy.Toy().transposed)
 
 
+def with_odd_tensors():
+    def start(value):
+        model = toy.Toy()
+        model.nothing = torch.nn.Parameter(torch.zeros(0), requires_grad=False)
+        model.codes = torch.nn.Parameter(torch.full((99,), value).byte(), requires_grad=False)
+        model.register_buffer("mask", (torch.eye(3) * value).bool().t())
+        model.register_buffer("phase", torch.full((2,), value * 1j, dtype=torch.complex128))
+        model.register_buffer("edges", (torch.eye(3) * value * RANK).to_sparse())
+        config = lay_out("3")
+        config["zero_optimization"]["stage3_param_persistence_threshold"] = 0
+        return muster.initialize(model=model, config=config)[0]
+
+    with shared_folder() as folder:
+        (saved := start(5)).save_checkpoint(folder, background=True)
+        saved.wait_for_checkpoint()
+        (engine := start(0)).load_checkpoint(folder, allow_pickle=True)
+        for name in ("codes", "mask", "phase", "edges"):
+            assert torch.equal(getattr(engine, name).to_dense(), getattr(saved, name).to_dense())
+
+
 def with_edited_weights():
     with shared_folder() as folder:
         engine = start_as("2", **PRECISIONS["bf16"])
@@ -264,7 +284,7 @@ def with_client_state_of_every_kind():
         engine.save_checkpoint(folder, client_state=state)
         assert repr(engine.load_checkpoint(folder)[1]) == repr(state)
 
-        state = {"share": fractions.Fraction(1, 3)}
+        state = {"share": fractions.Fraction(1, 3) if RANK else 0}
         with warns("client_state['share'], of type Fraction"):
             engine.save_checkpoint(folder, client_state=state)
         run_updates(engine, range(1))
@@ -317,6 +337,7 @@ def as_one_16_bit_file():
         with_another_optimizer_or_scheduler,
         with_no_optimizer_or_a_compiled_model,
         without_frozen_weights,
+        with_odd_tensors,
         with_edited_weights,
         with_client_state_of_every_kind,
         keeping_the_newest,

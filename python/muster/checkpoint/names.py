@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn import Module
 
 from muster.checkpoint.talk import warn
+from muster.checkpoint.values import is_dense
+from muster.native.store import DTYPES
 from muster.zero.holdings import Holdings
 
 _WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_checkpoint_wrapped_module)\.")
@@ -39,10 +41,12 @@ class Names:
         for key, value in model.state_dict(keep_vars=True).items():
             # A hook may have renamed a tensor, or put a copy in its place.
             tensor = by_id.get(id(value), by_name.get(plain_name(key)))
-            if tensor is None:
-                self.extras[key] = value
+            if tensor is not None and id(tensor) in param_ids:
+                self._add(key, tensor, self.params)
+            elif tensor is not None and is_dense(tensor) and tensor.dtype in DTYPES.values():
+                self._add(key, tensor, self.buffers)
             else:
-                self._add(key, tensor, self.params if id(tensor) in param_ids else self.buffers)
+                self.extras[key] = value
         for name, param in (holdings.trained | holdings.others).items():
             if id(param) not in self._names:
                 self._add(name, param, self.params)

@@ -49,36 +49,38 @@ def name_own(entry: Entry) -> str:
     return f"{entry.role.name.lower()}/{entry.name}"
 
 
-def _list_held(engine: "Engine", names: Names, omits_frozen: bool) -> Iterator[_Piece]:
+def _list_omitted(engine: "Engine", names: Names, options: Options) -> set[str]:
+    others = engine._holdings.others.values() if options.exclude_frozen_parameters else ()
+    return {names.of(param) for param in others if not param.requires_grad}
+
+
+def _list_held(engine: "Engine", names: Names) -> Iterator[_Piece]:
     holdings = engine._holdings
+
+    def describe(name: str, param: Tensor, dtype: torch.dtype, key: str | None) -> Entry:
+        role = Role.OPTIMIZER if key else Role.WEIGHT if name in holdings.trained else Role.FROZEN
+        model_dtype = None if key else param.dtype
+        return Entry(role, names.of(param), dtype, tuple(param.shape), key or "", model_dtype)
+
     for held in (*holdings.weights(), *holdings.state()):
-        param, is_trained = held.param, held.name in holdings.trained
-        if omits_frozen and not (is_trained or param.requires_grad):
-            continue
-        role = Role.OPTIMIZER if held.key else Role.WEIGHT if is_trained else Role.FROZEN
-        kind = held.key or "", None if held.key else param.dtype
-        entry = Entry(role, names.of(param), held.dtype, tuple(param.shape), *kind)
-        yield _Piece(entry, held.offset, held.n_elems, held.read, held.is_shared)
-
-
-def _list_empty(engine: "Engine", names: Names) -> Iterator[_Piece]:
-    """No rank holds a part of them."""
-    for param in engine._holdings.trained.values():
+        if held.n_elems:
+            entry = describe(held.name, held.param, held.dtype, held.key)
+            yield _Piece(entry, held.offset, held.n_elems, held.read, held.is_shared)
+    for name, param in (holdings.trained | holdings.others).items():
         if param.numel() == 0:
-            shape = tuple(param.shape)
-            entry = Entry(Role.WEIGHT, names.of(param), torch.float32, shape, "", param.dtype)
-            yield _Piece.whole(entry, torch.empty(0, device="cpu"), True)
+            dtype = torch.float32 if name in holdings.trained else param.dtype
+            yield _Piece.whole(describe(name, param, dtype, None), talk.as_tensor(b""), True)
 
 
-def _list_small(names: Names, records: dict[str, Any], speaks: bool) -> dict[Entry, Tensor]:
-    """What each rank has whole, and may or may not have like the others."""
+def _list_small(names: Names, records: dict[str, Any]) -> tuple[dict[Entry, Tensor], str]:
+    """What each rank has whole, perhaps like the others; and the first value that needed pickle."""
     small = {Entry(Role.BUFFER, n, b.dtype, tuple(b.shape)): b for n, b in names.buffers.items()}
+    first = ""
     for name, value in records.items():
         packed, pickled = pack(value, name)
         small[Entry.of_bytes(Role.STATE, name, packed)] = talk.as_tensor(packed)
-        if pickled and speaks:
-            talk.warn(f"{pickled[0]}, is saved with pickle: loading will need allow_pickle=True")
-    return small
+        first = first or "".join(pickled[:1])
+    return small, first
 
 
 def _place_small(small: dict[Entry, Tensor], alike: list[bool], rank: int) -> Iterator[_Piece]:
@@ -100,7 +102,7 @@ def _take_share(pieces: Iterable[_Piece], mesh: Mesh) -> Iterator[_Piece]:
 
 
 def _choose_pieces(
-    engine: "Engine", names: Names, client_state: Mapping[Any, Any], omits_frozen: bool
+    engine: "Engine", names: Names, client_state: Mapping[Any, Any], omitted: set[str]
 ) -> list[_Piece]:
     mesh = engine._mesh
     extras = training.gather_extras(engine, names)
@@ -110,18 +112,19 @@ def _choose_pieces(
             "random": randomness.capture(engine.device),
             "client_state": client_state,
         }
-        small = _list_small(names, records, mesh.rank == 0)
+        small, pickled = _list_small(names, records)
         digests = list(map(talk.digest, small.values()))
     listed = {repr(name_own(entry)): "there" for entry in small}
     talk.require_same(mesh, listed, "all need the same buffers, and a scheduler or none")
     alike = talk.find_alike(mesh, digests)
+    if (pickled := talk.announce(mesh, pickled)) and mesh.rank == 0:
+        talk.warn(f"{pickled}, is saved with pickle: loading will need allow_pickle=True")
     with mesh.together():
-        pieces = [*_list_held(engine, names, omits_frozen), *_list_empty(engine, names)]
+        pieces = [piece for piece in _list_held(engine, names) if piece.entry.name not in omitted]
         pieces += _place_small(small, alike, mesh.rank)
         for name, text in describe_pretrained(engine.module).items() if mesh.rank == 0 else ():
-            pieces += [
-                _Piece.whole(Entry.of_bytes(Role.FILE, name, text), talk.as_tensor(text), False)
-            ]
+            entry = Entry.of_bytes(Role.FILE, name, text)
+            pieces.append(_Piece.whole(entry, talk.as_tensor(text), False))
     return list(_take_share(pieces, mesh))
 
 
@@ -144,7 +147,8 @@ def save(engine: "Engine", folder: Folder, client_state: Any, options: Options) 
         _check(client_state, options.keep)
         engine._holdings.prepare()
         names = Names(engine.module, engine._holdings)
-    pieces = _choose_pieces(engine, names, client_state, options.exclude_frozen_parameters)
+    omitted = _list_omitted(engine, names, options)
+    pieces = _choose_pieces(engine, names, client_state, omitted)
     place = os.path.join(folder, tag)
     if engine._is_accumulating and mesh.rank == 0:
         talk.warn(f"{place} is saved {training.UNFINISHED}; a resumed job will go without them")
@@ -171,8 +175,7 @@ def save(engine: "Engine", folder: Folder, client_state: Any, options: Options) 
 def _prepare_commit(
     engine: "Engine", names: Names, part: store.Save, options: Options
 ) -> Callable[[], str]:
-    frozen = [p for p in engine._holdings.others.values() if not p.requires_grad]
-    omitted = set(map(names.of, frozen if options.exclude_frozen_parameters else ()))
+    omitted = _list_omitted(engine, names, options)
     return functools.partial(
         part.commit,
         step=engine.global_steps,

@@ -39,9 +39,9 @@ def exchange(mesh: Mesh, data: bytes) -> list[bytes]:
 
 
 def announce(mesh: Mesh, text: str) -> str:
-    """Rank 0's text."""
-    data = text.encode(errors="surrogateescape") if mesh.rank == 0 else b""
-    return exchange(mesh, data)[0].decode(errors="surrogateescape")
+    """The text of the first rank that has any."""
+    texts = exchange(mesh, text.encode(errors="surrogateescape"))
+    return next(filter(None, texts), b"").decode(errors="surrogateescape")
 
 
 def digest(tensor: Tensor) -> int:
@@ -55,7 +55,7 @@ def find_alike(mesh: Mesh, digests: Sequence[int]) -> list[bool]:
     """For each digest, whether all ranks have the same."""
     mine = torch.tensor([digests, [-value for value in digests]], device="cpu")
     highest, negated_lowest = mesh.combine(mine, dist.ReduceOp.MAX)
-    return (highest == -negated_lowest).tolist()
+    return torch.eq(highest, -negated_lowest).tolist()
 
 
 def require_same(mesh: Mesh, facts: Mapping[str, object], advice: str) -> None:

@@ -37,7 +37,7 @@ def _find_dtype(name: str) -> torch.dtype:
     return dtype
 
 
-def _is_dense(value: Any) -> bool:
+def is_dense(value: Any) -> bool:
     return (
         type(value) in (Tensor, torch.nn.Parameter)
         and value.layout is torch.strided
@@ -99,7 +99,7 @@ class _Encoder:
             return {"namespace": self.encode(vars(value), place)}
         if cls is torch.dtype:
             return {"dtype": name_dtype(value)}
-        if _is_dense(value):
+        if is_dense(value):
             data = bytearray(value.nbytes)
             if data:
                 torch.frombuffer(data, dtype=value.dtype).view(value.shape).copy_(value.detach())
@@ -110,11 +110,11 @@ class _Encoder:
             return {"ndarray" if cls.__name__ == "ndarray" else "numpy_scalar": content}
         what = f"{place}, of type {cls.__qualname__}"
         try:
-            data = pickle.dumps(value, protocol=4)
+            pickled = pickle.dumps(value, protocol=4)
         except Exception as error:
             raise Error(f"{what}, cannot be saved: {error}") from None
         self.pickled.append(what)
-        return {"pickle": [what, self._put(data)]}
+        return {"pickle": [what, self._put(pickled)]}
 
 
 class _Decoder:
