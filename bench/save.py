@@ -74,10 +74,10 @@ def measure_export(args: argparse.Namespace) -> tuple[float, float]:
         run(sys.executable, "-c", SAVE_LARGE_MODEL, f"{folder}/in", args.export_mib)
         start = time.perf_counter()
         command = ["muster", "checkpoint", "export", f"{folder}/in", f"{folder}/out"]
-        job = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        job = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, job.returncode, usage = os.wait4(job.pid, 0)
         if job.returncode:
-            raise SystemExit("the export failed")
+            raise SystemExit(f"the export failed with status {job.returncode}")
         return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
