@@ -1,6 +1,6 @@
 """The tensors and collectives behind each of the gatherer's orders."""
 
-from typing import Any
+import contextlib
 
 import torch
 from torch import Tensor
@@ -28,7 +28,6 @@ class Slab:
         self._collectives = weights.collectives
         self._device = device
         self._waits: list[Wait] = []
-        self._arrival: Any = None
         self._is_fetched = False
         # While it is shown: each parameter's version at the start.
         self._versions: dict[Tensor, int] = {}
@@ -39,24 +38,15 @@ class Slab:
         self._start_gathers(self._wholes)
 
     def _start_gathers(self, wholes: list[Tensor]) -> None:
-        triples = zip(self._buckets, self._shards, wholes, strict=True)
-        if not self._is_offloaded:
-            for bucket, shard, whole in triples:
-                bucket.shard_of(whole).copy_(shard)
-                self._waits.append(self._collectives.gather(whole))
-            return
-        with self._device.aside():
-            for bucket, shard, whole in triples:
+        """A gather follows the stream that starts it, so to await it is to await the copy too."""
+        with self._device.aside() if self._is_offloaded else contextlib.nullcontext():
+            for bucket, shard, whole in zip(self._buckets, self._shards, wholes, strict=True):
                 self._device.transfer(shard, bucket.shard_of(whole))
                 self._waits.append(self._collectives.gather(whole))
-            self._arrival = self._device.record()
 
     def _await_gathers(self) -> None:
         while self._waits:
             self._waits.pop(0)()
-        if self._arrival is not None:
-            self._device.wait(self._arrival)
-            self._arrival = None
 
     def mime_fetch(self) -> None:
         wholes = [self._device.allocate(len(whole), whole.dtype) for whole in self._wholes]
