@@ -19,6 +19,7 @@ class Device:
         self.is_host = torch_device.type == "cpu"
         # Some accelerators have no float64.
         self.tally_dtype = torch.float64 if self.is_host else torch.float32
+        self._spare: torch.UntypedStorage | None = None
 
     def allocate(self, n_elems: int, dtype: torch.dtype) -> Tensor:
         if self.is_host:
@@ -30,11 +31,23 @@ class Device:
 
     def vacate(self, array: Tensor) -> None:
         """Frees the memory under the array and its views, in the order of the current stream."""
-        array.untyped_storage().resize_(0)
+        storage: Any = array.untyped_storage()
+        # The next to need memory is often of this size. A GPU's allocator would give it this very
+        # block, but glibc's cannot reuse one that is aligned, and so its heap grows.
+        if self.is_host and hasattr(storage, "_swap_data_ptr_"):
+            self._spare = torch.UntypedStorage(device="cpu")
+            storage._swap_data_ptr_(self._spare)
+        else:
+            storage.resize_(0)
 
     def occupy(self, array: Tensor) -> None:
         """Gives them uninitialised memory again."""
-        array.untyped_storage().resize_(array.nbytes)
+        storage: Any = array.untyped_storage()
+        if self._spare is not None and self._spare.nbytes() == array.nbytes:
+            storage._swap_data_ptr_(self._spare)
+        self._spare = None
+        if storage.nbytes() == 0:
+            storage.resize_(array.nbytes)
 
     def allocate_host(self, n_elems: int, dtype: torch.dtype) -> Tensor:
         return kernels.allocate(n_elems, dtype)
