@@ -6,6 +6,7 @@ import hashlib
 import os
 import socket
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
@@ -127,6 +128,9 @@ def _choose_device(params: Iterable[Tensor], identity: Identity) -> torch.device
 def _leave() -> None:
     # Not after an exception, or the peers would fail of the lost connection before this rank ends.
     if dist.is_initialized() and not hasattr(sys, "last_value"):
+        # Gloo's threads need the GIL to drop their last tensors, and older torch holds it as it
+        # waits for them to end.
+        time.sleep(0.02)
         dist.destroy_process_group()
 
 

@@ -8,7 +8,7 @@ from torch.nn import Module, Parameter
 from torch.optim import Optimizer
 
 from muster.native.library import Error
-from muster.zero.portion import find_portion
+from muster.zero.portion import find_portion, is_stand_in
 
 
 class Roster:
@@ -94,6 +94,8 @@ class Roster:
 def _check_is_plain(name: str, param: Parameter) -> None:
     if torch.nn.parameter.is_lazy(param):
         raise Error(f"parameter {name} has no shape yet; run the model once before initialize")
+    if is_stand_in(param):
+        raise Error(f"parameter {name} was made from a sharded one; do that in muster.zero.Init")
     if param.is_meta:
         raise Error(f"parameter {name} is on the meta device; load its weights before initialize")
     if param.layout is not torch.strided or hasattr(param, "__tensor_flatten__"):

@@ -68,9 +68,10 @@ def initialize(
     with mesh.together():
         storage = _plan(roster, optimizer, checked, mesh)
         blocks = Blocks(model, checked, storage)
+        warnings = [*settings.warnings.splitlines(), *roster.list_warnings()]
     mesh.require_same("".join(f"module {name!r}\ta leaf\n" for name in blocks.leaves))
     if mesh.rank == 0:
-        for warning in (*settings.warnings.splitlines(), *roster.list_warnings()):
+        for warning in warnings:
             print(f"muster: warning: {warning}", file=sys.stderr)
 
     require_room(roster, blocks.leaves, optimizer, checked, storage, mesh)

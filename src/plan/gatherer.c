@@ -39,7 +39,8 @@ struct muster_gatherer {
     site_tree sites;
     presence presence;
     prompter prompter;
-    routine backward;
+    routine backwards[2]; /* the engine's, and another's */
+    bool is_foreign;      /* the latest backward is another's */
     pass_kind pass;
     list stack;        /* sites whose forward is running */
     bool is_quiet;     /* the outermost of them is: see enter() */
@@ -93,7 +94,8 @@ static void unpin_all(muster_gatherer *g)
 
 static void reduce(muster_gatherer *g, int64_t slab)
 {
-    if (g->slabs[slab].is_trained && !g->slabs[slab].is_reduced && g->prompter.has_peers)
+    bool is_owed = g->slabs[slab].is_trained && !g->slabs[slab].is_reduced && !g->is_foreign;
+    if (is_owed && g->prompter.has_peers)
         prompter_order(&g->prompter, ORDER_REDUCE, slab);
     g->slabs[slab].is_reduced = true;
 }
@@ -224,7 +226,7 @@ static void move_chain(muster_gatherer *g, int64_t site)
     g->chain = site;
 }
 
-/* Of a backward that is not the engine's. Returns whether any pin is new. */
+/* Returns whether any pin is new. */
 static bool pin_chain(muster_gatherer *g, int64_t site)
 {
     int64_t n_pins = g->pins.count;
@@ -260,13 +262,13 @@ static void end_backward(muster_gatherer *g, gatherer_move move)
     empty_stack(g);
     move_chain(g, SITE_NONE);
     g->left_slabs.count = 0;
-    unpin_all(g);
     presence_end_pass(&g->presence);
     presence_refresh(&g->presence, &g->prompter);
     for (int64_t slab = g->n_slabs - 1; slab >= 0; slab--) {
         if (move == MOVE_END)
             reduce(g, slab);
-        g->slabs[slab] = (slab_state){.is_trained = g->slabs[slab].is_trained};
+        g->slabs[slab].is_reduced = false;
+        g->slabs[slab].n_owed = 0;
     }
     end_pass(g);
 }
@@ -310,8 +312,9 @@ static int64_t make_move(muster_gatherer *g, gatherer_move move, int64_t subject
         revisit(g, subject);
         break;
     case MOVE_BEGIN:
-        prompter_note(&g->prompter, move, 0);
-        start_pass(g, PASS_BACKWARD, &g->backward);
+        g->is_foreign = subject != 0;
+        prompter_note(&g->prompter, move, g->is_foreign);
+        start_pass(g, PASS_BACKWARD, &g->backwards[g->is_foreign]);
         carry_out(g);
         break;
     case MOVE_END:
@@ -420,7 +423,8 @@ void muster_gatherer_free(muster_gatherer *g)
         clear_routine(&g->blocks[i].forwards[0]);
         clear_routine(&g->blocks[i].forwards[1]);
     }
-    clear_routine(&g->backward);
+    clear_routine(&g->backwards[0]);
+    clear_routine(&g->backwards[1]);
     sites_clear(&g->sites);
     presence_clear(&g->presence);
     prompter_clear(&g->prompter);

@@ -10,8 +10,8 @@
  * made, it is done with every other that is not in that chain. No event marks a block's end.
  *
  * Note [Pins]. Some uses have no end that could be seen: a parameter in the script's own loss, or a
- * backward that is not the engine's, whose results may be differentiated again. Their slabs are
- * pinned: they stay until the engine's next backward ends, or their weights change.
+ * backward whose results may be differentiated again. Any later backward may need them, so their
+ * slabs are pinned: they stay until the weights change.
  *
  * Note [Leading]. Ranks may see gradients in different orders, but gathers and reductions must
  * interleave alike on all. So a reduction is due when backward leaves a slab for the last time,
@@ -32,12 +32,13 @@ typedef enum {
     MOVE_ENTER_PLAIN, /* the same, and it is not */
     MOVE_LEAVE,       /* the innermost block returns, or raises */
     MOVE_TOUCH,       /* an absent slab is wanted */
-    MOVE_REVISIT,     /* autograd reaches a site */
-    MOVE_BEGIN,       /* the engine's backward starts */
-    MOVE_END,         /* it has returned */
-    MOVE_ABORT,       /* it has raised */
-    MOVE_SETTLE,      /* an update is due */
-    MOVE_UNPIN,       /* weights have been changed by other means */
+    MOVE_REVISIT,     /* autograd reaches a site; outside a backward, this pins */
+    MOVE_BEGIN,  /* backward starts; the subject is 1 if it is not the engine's, and reduces nothing
+                  */
+    MOVE_END,    /* it has returned */
+    MOVE_ABORT,  /* it has raised */
+    MOVE_SETTLE, /* an update is due */
+    MOVE_UNPIN,  /* weights have been changed by other means */
 } gatherer_move;
 
 typedef enum {

@@ -112,7 +112,7 @@ static void add_move(text *t, const int64_t *pair, const char *const *blocks,
         [MOVE_END] = "the end of backward",  [MOVE_ABORT] = "an exception in backward",
         [MOVE_SETTLE] = "engine.step()",     [MOVE_UNPIN] = "a change of the weights",
     };
-    text_add(t, WORDS[pair[0]]);
+    text_add(t, pair[0] == MOVE_BEGIN && pair[1] ? "another backward" : WORDS[pair[0]]);
     if (pair[0] < MOVE_BEGIN) {
         const char *name = (pair[0] == MOVE_TOUCH ? slabs : blocks)[pair[1]];
         text_add_printable(t, name, strlen(name));

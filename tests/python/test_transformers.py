@@ -4,8 +4,10 @@ import contextlib
 
 import pytest
 import torch
+import torch.distributed as dist
 
 import muster
+from muster.zero.portion import is_absent
 from support.double import Double
 from support.driving import ADAMW, N_RANKS, RANK, configure, gathered
 
@@ -80,3 +82,22 @@ def follow(family, offload, reentrant, backend):
 )
 def test_follows_plain_pytorch(ranks, n_ranks, family, offload, reentrant, backend):
     ranks(n_ranks).run(follow, family, offload, reentrant, backend)
+
+
+def load_sharded(folder):
+    import transformers
+
+    plain = build("llama")
+    if RANK == 0:
+        plain.bfloat16().save_pretrained(folder)
+    dist.barrier()
+    with muster.zero.Init(config=configure(3)):
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder).float()
+    assert all(is_absent(param) for param in model.parameters() if param.dim() > 1)
+    with muster.zero.GatheredParameters(model.parameters()):
+        expected = plain.bfloat16().float().state_dict()
+        torch.testing.assert_close(model.state_dict(), expected, atol=0, rtol=0)
+
+
+def test_from_pretrained_loads_sharded(ranks, tmp_path):
+    ranks(2).run(load_sharded, tmp_path)

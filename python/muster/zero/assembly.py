@@ -57,8 +57,7 @@ def _place(roster: Roster, blocks: Blocks, storage: Storage, mesh: Mesh) -> None
     bar running statistics."""
     device, params = mesh.device.torch_device, [*roster.trained.values(), *roster.others.values()]
     for portion in filter(None, map(find_portion, params)):
-        if portion.keeper:
-            portion.keeper.retire()
+        portion.keeper.retire()
     kept = [param for param in params if param not in blocks.of_param]
     for param in kept:
         data = take_values(param)

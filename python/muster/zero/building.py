@@ -1,28 +1,35 @@
 """``muster.zero.Init``: sharding a model's parameters as fast as its constructors make them."""
 
 import contextlib
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import Module, Parameter
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.utils.weak import WeakIdKeyDictionary
 
 from muster import mesh as meshes
 from muster.mesh import Mesh
 from muster.native.config import Config, Source
 from muster.native.library import TYPES, Error
 from muster.zero.portion import (
+    Keeper,
     Portion,
     can_shard,
     find_portion,
     is_absent,
+    is_stand_in,
     portion_of,
     quietly,
 )
 
 _PRECISIONS = {"bf16": TYPES[1], "fp16": TYPES[2]}
+# Without it, transformers reads all of a model's weights before it hands the first one over.
+_LOAD_IN_TURN = "HF_DEACTIVATE_ASYNC_LOAD"
 _SAME_MODEL = "inside muster.zero.Init all must build and initialise the same model"
 
 
@@ -75,8 +82,9 @@ class Init:
         self._exits.pop().__exit__(*failure)
 
 
-class _Builder:
-    """Only the parameters that were made or used last are whole."""
+class _Builder(Keeper):
+    """Only the parameters that were made or used last are whole. Until the end they keep the type
+    and the device that they were made with, so that constructors see nothing unusual."""
 
     current: "_Builder | None" = None
 
@@ -85,7 +93,9 @@ class _Builder:
         self._dtype = dtype
         self._offloads = offloads
         self._small_elems = small
-        self._whole: dict[Tensor, str] = {}
+        # Weakly, since constructors drop some of what they make.
+        self._seen = WeakIdKeyDictionary()
+        self._whole = WeakIdKeyDictionary()  # with their names
 
     def start(self, stack: contextlib.ExitStack) -> None:
         stack.push(self._finish)
@@ -94,18 +104,26 @@ class _Builder:
         copy = Parameter.__deepcopy__
         stack.callback(setattr, Parameter, "__deepcopy__", copy)
         setattr(Parameter, "__deepcopy__", self._watch_copies(copy))  # noqa: B010
-        if self._mesh.device.torch_device.type != "cpu":
-            stack.enter_context(self._mesh.device.torch_device)
+        if _LOAD_IN_TURN not in os.environ:
+            os.environ[_LOAD_IN_TURN] = "1"
+            stack.callback(os.environ.pop, _LOAD_IN_TURN, None)
         _Builder.current = self
 
     def _finish(self, kind: Any, *_: Any) -> None:
         _Builder.current = None
-        if kind is None:
-            self._shard_all_but((), waits_for_views=False)
+        if kind is not None:
+            return
+        self._shard_all_but((), waits_for_views=False)
+        for param in list(self._seen) if self._dtype else ():
+            param.data = param.data.to(self._dtype)
 
-    def _take_registered(self, module: Module, name: str, param: Parameter | None) -> None:
-        if param is not None:
-            self._take(param, f"{type(module).__name__}.{name}")
+    def _take_registered(self, module: Module, name: str, param: Tensor | None) -> Tensor | None:
+        if param is None:
+            return None
+        # Parameter(w.data) of an absent w is no parameter yet, but only w's stand-in.
+        if is_stand_in(param):
+            param = Parameter(param.clone(), param.requires_grad)
+        return self._take(param, f"{type(module).__name__}.{name}")
 
     def _watch_copies(self, copy: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def watched(param: Tensor, memo: Any) -> Tensor:
@@ -114,36 +132,38 @@ class _Builder:
         return watched
 
     def _take(self, param: Tensor, name: str) -> Tensor:
-        is_new = param not in self._whole and not find_portion(param)
-        if is_new and can_shard(param) and param.numel() > self._small_elems:
-            self._shard_all_but(())
-            self._whole[param] = name
+        if param not in self._seen and can_shard(param) and not find_portion(param):
+            self._seen[param] = None
+            if param.numel() > self._small_elems:
+                self._shard_all_but(())
+                self._whole[param] = name
         return param
 
     def _shard_all_but(self, kept: Sequence[Tensor], waits_for_views: bool = True) -> None:
         spared = set(kept)
-        params = [p for p in self._whole if p not in spared]
+        params = [param for param in self._whole if param not in spared]
         if not params:
             return
         lines = (f"a new parameter\t{self._whole[p]} {list(p.shape)}\n" for p in params)
         self._mesh.require_same("".join(lines), _SAME_MODEL)
-        # A constructor may yet write through a view that it holds.
-        views = self._mesh.total([waits_for_views and _has_views(param) for param in params])
         with quietly():
+            # A constructor may yet write through a view that it holds.
+            views = self._mesh.total([waits_for_views and _has_views(param) for param in params])
             for param, n_views in zip(params, views, strict=True):
                 if not n_views:
                     self._shard(param, self._whole.pop(param))
 
     def _shard(self, param: Tensor, name: str) -> None:
         mesh = self._mesh
-        param.data = param.data.to(mesh.device.torch_device, self._dtype).contiguous()
-        mesh.broadcast(param.data)
-        start, end = (param.numel() * r // mesh.n_ranks for r in (mesh.rank, mesh.rank + 1))
+        whole = param.data.to(mesh.device.torch_device, self._dtype).reshape(-1)
+        mesh.broadcast(whole)
+        start, end = (len(whole) * r // mesh.n_ranks for r in (mesh.rank, mesh.rank + 1))
         allocate = mesh.device.allocate_host if self._offloads else mesh.device.allocate
-        part = allocate(end - start, param.dtype).copy_(param.data.view(-1)[start:end])
-        portion = Portion(name, param, [(start, part)], mesh)
-        portion.keeper = self
-        portion.hide(param)
+        part = allocate(end - start, whole.dtype).copy_(whole[start:end])
+        Portion(name, param, [(start, part)], whole.dtype, mesh).keeper = self
+
+    def can_convert(self) -> bool:
+        return True
 
     def summon(self, operands: Sequence[Tensor]) -> None:
         builder = _Builder.current
@@ -154,23 +174,16 @@ class _Builder:
         builder._shard_all_but(operands)
         with quietly():
             for param in absent:
-                portion = portion_of(param)
-                portion.dissolve(param, portion.read())
-                builder._whole[param] = portion.name
-
-    def is_running(self) -> bool:
-        return False
-
-    def note_loan(self, change: int) -> None:
-        """It keeps no count."""
-
-    def note_change(self) -> None:
-        """It keeps no copy."""
-
-    def retire(self) -> None:
-        """It has no hooks."""
+                builder._whole[param] = portion_of(param).name
+                portion_of(param).dissolve(param)
 
 
 def _has_views(param: Tensor) -> bool:
-    # One use is the parameter's, and one that of the object which is asked.
-    return bool(torch._C._storage_Use_Count(param.untyped_storage()._cdata) > 2)
+    """Gives the parameter a copy of its memory, and sees whether the old outlives that."""
+    old = StorageWeakRef(param.untyped_storage())
+    place = param.storage_offset(), param.shape, param.stride()
+    param.data = param.data.clone()
+    if old.expired():
+        return False
+    param.data = param.new_empty(0).set_(torch.UntypedStorage._new_with_weak_ptr(old.cdata), *place)
+    return True

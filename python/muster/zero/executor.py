@@ -27,16 +27,6 @@ from muster.zero.updaters import KernelUpdater, OperatorUpdater, OwnUpdater, Upd
 from muster.zero.weights import Weights
 
 
-@contextlib.contextmanager
-def _no_guard() -> Iterator[None]:
-    with unguarded():
-        yield
-
-
-# A guarded parameter costs a call into Python for each of its attributes.
-_unguarded = _no_guard()
-
-
 class Executor:
     def __init__(
         self,
@@ -99,7 +89,7 @@ class Executor:
             hook = param.register_post_accumulate_grad_hook(functools.partial(report, index))
             weakref.finalize(self, hook.remove)
 
-    @_unguarded
+    @unguarded()
     def _take_gradient(self, index: int, param: Tensor) -> None:
         if param.grad is None:
             return
@@ -116,7 +106,7 @@ class Executor:
         for order in self._sequencer.advance(event, argument):
             _ACTIONS[order.op](self, order)
 
-    @_unguarded
+    @unguarded()
     def _claim_grads(self) -> None:
         """A gradient that did not come through ``backward`` is unscaled and unreduced."""
         for index, param in enumerate(self.weights.params):
@@ -199,7 +189,7 @@ class Executor:
             self.weights.note_update()
 
     @torch.no_grad()
-    @_unguarded
+    @unguarded()
     def absorb_edits(self) -> None:
         """Takes in what the user has done to the weights, which the masters would undo."""
         edited = self.weights.find_edits()
@@ -219,7 +209,7 @@ class Executor:
             span.within(self.weights.shards).copy_(values)
 
     @torch.no_grad()
-    @_unguarded
+    @unguarded()
     def share_weights(self) -> None:
         if self._has_gradients:
             self.discard()

@@ -11,7 +11,7 @@ from torch.autograd.graph import increment_version
 from muster import mesh as meshes
 from muster.mesh import Mesh
 from muster.native.library import Error
-from muster.zero.portion import SAME_PARAMS, Portion, find_portion, is_absent, portion_of, quietly
+from muster.zero.portion import SAME_PARAMS, find_portion, is_absent, portion_of, quietly
 
 
 class GatheredParameters:
@@ -37,13 +37,13 @@ class GatheredParameters:
             raise Error(f"modifier_rank is {modifier_rank}; use None, or 0 to {n_ranks - 1}")
         self._source = modifier_rank if n_ranks > 1 else None
         self._is_edit = modifier_rank is not None
-        self._borrowed: list[Tensor] = []
+        self._borrowed: dict[Tensor, int] = {}  # with how many references each had
 
     def __enter__(self) -> None:
         absent = [param for param in self._params if is_absent(param)]
         for param in absent:
             # In a forward, autograd needs the weights again later, and the engine sees to that.
-            if (keeper := portion_of(param).keeper) and keeper.is_running():
+            if (keeper := portion_of(param).keeper).is_running():
                 keeper.summon([param])
         wanted = [param for param in self._params if self._can_borrow(param)]
         if wanted:
@@ -52,41 +52,43 @@ class GatheredParameters:
         with quietly():
             for param in wanted:
                 portion_of(param).lend(param)
-                self._borrowed.append(param)
+                self._borrowed[param] = param._use_count()
 
     @staticmethod
     def _can_borrow(param: Tensor) -> bool:
         portion = find_portion(param)
-        if portion is None or portion.is_lent:
-            return False
-        return not (portion.keeper and portion.keeper.is_running())
+        return portion is not None and not (portion.is_lent or portion.keeper.is_running())
 
     def __exit__(self, kind: Any, *_: Any) -> None:
-        borrowed, self._borrowed = self._borrowed, []
+        borrowed, self._borrowed = self._borrowed, {}
+        in_graph: list[Tensor] = []
         try:
-            # After an exception the other ranks may never come to a broadcast.
+            # After an exception the other ranks may never come to a collective.
             if kind is None:
+                in_graph = _on_any_rank({p: p._use_count() > n for p, n in borrowed.items()})
                 with quietly():
-                    self._keep_edits(borrowed)
+                    self._keep_edits(list(borrowed))
         finally:
             for param in borrowed:
                 portion_of(param).take_back(param)
+        for param in in_graph:
+            portion_of(param).keeper.pin(param)
 
     def _keep_edits(self, borrowed: list[Tensor]) -> None:
         if self._source is not None and self._params:
             self._share_edits(self._source)
-        portions = [portion_of(param) for param in borrowed]
-        for param, portion in zip(borrowed, portions, strict=True):
-            portion.require_same_kind(param)
-        edited = self._params if self._is_edit else _find_edited(borrowed, portions)
+        for param in borrowed:
+            portion_of(param).require_same_shape(param)
+        # Merely to read must not look like an edit, which would spoil a graph that awaits backward.
+        edited = _on_any_rank({param: portion_of(param).differs_from(param) for param in borrowed})
         for param in edited:
-            if found := find_portion(param):
-                found.keep(param)
-            # An edit through .data would be invisible, and the fp32 masters would undo it.
+            portion_of(param).keep(param)
+        for keeper in dict.fromkeys(portion_of(param).keeper for param in edited):
+            keeper.note_change()
+        whole = [param for param in self._params if self._is_edit and not find_portion(param)]
+        # An edit through .data would be invisible, and the fp32 masters would undo it.
+        for param in (*edited, *whole):
             increment_version(param)
-        for keeper in {p.keeper: None for p in map(find_portion, edited) if p}:
-            if keeper:
-                keeper.note_change()
 
     def _share_edits(self, source: int) -> None:
         portion = next(filter(None, map(find_portion, self._params)), None)
@@ -99,10 +101,10 @@ class GatheredParameters:
             param.data.copy_(there)
 
 
-def _find_edited(params: list[Tensor], portions: list[Portion]) -> list[Tensor]:
-    """Merely to read must not look like an edit, which would spoil a graph that awaits backward."""
-    if not params:
+def _on_any_rank(flags: dict[Tensor, bool]) -> list[Tensor]:
+    """The sharded parameters for which the flag is set on some rank."""
+    if not flags:
         return []
-    flags = [portion.differs_from(param) for param, portion in zip(params, portions, strict=True)]
-    totals = portions[0].mesh.combine(torch.tensor(flags, dtype=torch.int32, device="cpu")).tolist()
-    return [param for param, total in zip(params, totals, strict=True) if total]
+    mine = torch.tensor(list(flags.values()), dtype=torch.int32, device="cpu")
+    totals = portion_of(next(iter(flags))).mesh.combine(mine).tolist()
+    return [param for param, total in zip(flags, totals, strict=True) if total]

@@ -1,4 +1,4 @@
-"""Finding the autograd nodes at which backward will come into a module's call."""
+"""What stage 3 asks of autograd: chiefly, at which nodes backward comes into a module's call."""
 
 import bisect
 import dataclasses
@@ -7,10 +7,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import Node
+from torch.autograd.graph import Node as Node
 
 # Nodes are numbered as they are made, in each thread.
 next_number: Callable[[], int] = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined, unused-ignore]
+
+
+def is_recording() -> bool:
+    """Also in the forward of a torch.autograd.Function, which turns both of its modes off."""
+    in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    return torch.is_grad_enabled() or in_function
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def call_at_end(function: Callable[[], None]) -> None:
+    """Of the backward that is running, unless it raises."""
+    torch.autograd.Variable._execution_engine.queue_callback(function)
 
 
 def find_tensors(value: Any) -> Iterator[Tensor]:

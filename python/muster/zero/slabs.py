@@ -20,6 +20,7 @@ class Slab:
         self.params = place.params.of(weights.params)
         self.name = f"parameter {weights.names[place.params.first]}"
         self._views = place.params.of(weights.views)
+        self._weights, self._first_param = weights, place.params.first
         self._array = weights.slabs[index]
         self._buckets = place.buckets.of(weights.layout.buckets)
         self._wholes = place.buckets.of(weights.wholes)
@@ -29,8 +30,8 @@ class Slab:
         self._device = device
         self._waits: list[Wait] = []
         self._is_fetched = False
-        # While it is shown: each parameter's version at the start.
-        self._versions: dict[Tensor, int] = {}
+        self._is_shown = False
+        self._stamp: Tensor | None = None
 
     def fetch(self) -> None:
         self._device.occupy(self._array)
@@ -53,31 +54,50 @@ class Slab:
         self._start_gathers(wholes)
         self._await_gathers()
 
-    def show(self) -> None:
+    def show(self, in_forward: bool) -> None:
         self._await_gathers()
         for param, view in zip(self.params, self._views, strict=True):
             portion_of(param).offer(param, view)
-            self._versions[param] = param._version
+        self._is_shown = True
+        self._stamp = self._take_stamp() if in_forward and self._is_offloaded else None
 
-    def hide(self) -> None:
-        for param, view in zip(self.params, self._views, strict=True):
-            portion = portion_of(param)
-            # Some modules change their weights as they run, as an embedding with max_norm does.
-            if self._versions.get(param, param._version) != param._version and not portion.is_lent:
-                portion.keep(view)
-            portion.offer(param, None)
-        self._versions.clear()
+    def _take_stamp(self) -> Tensor:
+        return self._array.view(torch.int32).sum(dtype=torch.int32)
 
-    def evict(self) -> None:
-        if not self._is_fetched:
-            return
-        self._await_gathers()
-        if self._versions:
-            self.hide()
-        self._device.vacate(self._array)
-        self._is_fetched = False
+    def _keep_changes(self) -> None:
+        """Some modules change their weights as they run, and through ``.data`` that leaves no
+        trace. To copy them back is cheap, unless they must cross to the host."""
+        owned = [
+            (index, param, view)
+            for index, (param, view) in enumerate(zip(self.params, self._views, strict=True))
+            if not portion_of(param).is_lent
+        ]
+        for index, param, view in owned:
+            if param.data_ptr() != view.data_ptr():
+                self._weights.require_same_kind(self._first_param + index)
+                self._weights.replaced.add(self._first_param + index)
+                view.copy_(param.data)
+        if self._stamp is None or not torch.equal(self._stamp, self._take_stamp()):
+            for _, param, view in owned:
+                portion_of(param).keep(view)
+
+    def hide(self, in_forward: bool) -> None:
+        was_shown, self._is_shown = self._is_shown, False
+        try:
+            if was_shown and in_forward:
+                self._keep_changes()
+        finally:
+            for param in self.params if was_shown else ():
+                portion_of(param).offer(param, None)
+
+    def evict(self, in_forward: bool) -> None:
+        if self._is_fetched:
+            self._await_gathers()
+            self.hide(in_forward)
+            self._device.vacate(self._array)
+            self._is_fetched = False
 
     def owns(self, tensor: Tensor) -> bool:
-        """Whether the tensor is a view of it."""
-        is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
+        """Whether the tensor is a view of it, other than a parameter."""
+        is_plain = type(tensor) is Tensor and tensor.layout is torch.strided
         return is_plain and tensor.untyped_storage()._cdata == self._array.untyped_storage()._cdata

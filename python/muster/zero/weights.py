@@ -26,7 +26,7 @@ def isolate(view: Tensor) -> Tensor:
 def take_values(param: Tensor) -> Tensor:
     """Makes the parameter an ordinary one, if it was sharded, and returns its data."""
     if portion := find_portion(param):
-        portion.dissolve(param, portion.read() if is_absent(param) else param.data)
+        portion.dissolve(param)
     return param.data
 
 
@@ -58,6 +58,7 @@ class Weights:
         for index in range(len(layout.slabs)):
             self._fill_slab(index)
         mesh.device.release_cache()
+        self.replaced: set[int] = set()  # sharded parameters whose .data was assigned to
         self._addresses = [view.data_ptr() for view in self.views]
         self._versions = [param._version for param in self.params]
 
@@ -103,13 +104,13 @@ class Weights:
         ]
         for number, param in enumerate(slab.params.of(self.params), slab.params.first):
             parts = [(s.param_offset, s.within(self.shards)) for s in spans if s.param == number]
-            Portion(self.names[number], param, parts, self._mesh).hide(param)
+            Portion(self.names[number], param, parts, self.dtype, self._mesh)
         self._mesh.device.vacate(self.slabs[index])
 
     def find_edits(self) -> set[int]:
         """The parameters that the user has changed since ``note_update``, as through
         ``load_state_dict`` or ``param.data = ...``. Their shards are brought up to date."""
-        edited = set()
+        edited, self.replaced = self.replaced, set()
         for index, param in enumerate(self.params):
             is_resident = find_portion(param) is None
             if is_resident and param.data_ptr() != self._addresses[index] and param.numel():

@@ -106,7 +106,7 @@ TEST(ranks_that_part_ways_meet_at_a_check)
     }
 }
 
-TEST(a_pin_lasts_until_backward_ends)
+TEST(a_pin_lasts_until_the_weights_change)
 {
     walker w = walker_start(0);
     route r = transformer(SAVED);
@@ -115,7 +115,13 @@ TEST(a_pin_lasts_until_backward_ends)
     walker_move(&w, MOVE_REVISIT, w.sites[5]);
     assert_true(w.is_shown[0] && w.is_shown[3] && w.is_shown[5]);
     assert_int_equal(w.n_fetched, 3);
-    walker_backward(&w, &r);
+    walker_move(&w, MOVE_BEGIN, 1);
+    walker_move(&w, MOVE_REVISIT, w.sites[7]);
+    walker_move(&w, MOVE_END, 0);
+    assert_int_equal(w.n_fetched, 3);
+    assert_int_equal(w.n_reductions, 0);
+    walker_move(&w, MOVE_SETTLE, 0);
+    assert_int_equal(w.n_fetched, 0);
     walker_move(&w, MOVE_TOUCH, 3);
     walker_move(&w, MOVE_UNPIN, 0);
     assert_int_equal(w.n_fetched, 0);
@@ -147,7 +153,7 @@ int main(void)
         cmocka_unit_test(slabs_are_there_whenever_they_are_used),
         cmocka_unit_test(a_steady_step_fetches_ahead_holds_little_and_seldom_checks),
         cmocka_unit_test(ranks_that_part_ways_meet_at_a_check),
-        cmocka_unit_test(a_pin_lasts_until_backward_ends),
+        cmocka_unit_test(a_pin_lasts_until_the_weights_change),
         cmocka_unit_test(moves_are_described_and_illegal_ones_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -71,31 +71,67 @@ def awkward_uses_with_prefetching(kind):
     follow(*both(awkward.MIDDLES[kind]))
 
 
-@case()
-def a_change_made_in_forward_is_kept():
-    engine = both(awkward.ClampsItsWeights)[0]
-    with torch.no_grad():
-        engine(my_batches(engine, 0)[0])
-    with GatheredParameters(weight := engine.layers[1].parts[0].weight):
-        assert weight.abs().max() == torch.tensor(0.1)
+@case(offload=(False, "params"))
+def a_change_made_in_forward_is_kept(offload):
+    follow(*both(awkward.ChangesItsWeights, offload), n_updates=2)
+
+
+class _Squares(torch.autograd.Function):
+    @staticmethod
+    def forward(context, weight):
+        context.save_for_backward(weight)
+        return weight.square().sum()
+
+    @staticmethod
+    def backward(context, grad):
+        return 2 * grad * context.saved_tensors[0]
+
+
+@case(how=("plainly", "fused", "gathered", "afterwards"), double=False)
+def the_scripts_loss_may_use_a_weight(how):
+    class Penalised(awkward.Frame):
+        def forward(self, tokens):
+            return super().forward(tokens) + self.layers[1].extra + penalty(self)
+
+    def penalty(model):
+        weight = model.layers[0].up.weight
+        with GatheredParameters(weight, enabled=how == "gathered"):
+            return 0.1 * (_Squares.apply(weight) if how == "fused" else weight.square().sum())
+
+    class Aside(awkward.KeepsALoss):
+        run = awkward.Middle.run
+
+    def add_terms(_, loss):
+        terms = engine.layers[1].extra + penalty(engine)
+        if how != "afterwards":
+            return loss + terms
+        engine.backward(loss, retain_graph=True)
+        return terms
+
+    engine = both(Aside)[0]
+    plain = Penalised(Aside).to(engine.device)
+    optimizer = torch.optim.SGD(plain.parameters(), **SGD)
+    expected = toy.train_plainly(plain, optimizer, 2, 2, N_RANKS, 0.5)
+    found = train(engine, 2, add_terms)
+    torch.testing.assert_close(found.weights, expected.weights, atol=1e-5, rtol=0)
+    assert count_whole(engine) == 0
 
 
 @case(double=False)
-def the_scripts_loss_may_use_a_weight():
-    class Penalised(awkward.Frame):
-        def forward(self, tokens):
-            return super().forward(tokens) + penalty(self)
+def another_model_may_learn_through_a_sharded_one():
+    def make():
+        torch.manual_seed(0)
+        return nn.Sequential(*(toy.Block() for _ in range(3)))
 
-    def penalty(model):
-        return 0.1 * model.layers[0].up.weight.square().sum()
-
-    engine = both(awkward.Steered)[0]
-    plain = Penalised(awkward.Steered).to(engine.device)
-    expected = toy.train_plainly(
-        plain, torch.optim.SGD(plain.parameters(), **SGD), 3, 2, N_RANKS, 0.5
-    )
-    assert_follows(train(engine, 3, lambda _, loss: loss + penalty(engine)), expected, loss=9)
-    assert count_whole(engine) == 0
+    engine, seen = start(make(), stage=3, optimizer=None), []
+    plain = make().to(engine.device)
+    for _ in range(3):
+        x, y = (torch.eye(toy.WIDTH, device=engine.device, requires_grad=True) for _ in range(2))
+        x.register_hook(lambda _: seen.append(count_whole(engine)))
+        engine(x).square().sum().backward()
+        plain(y).square().sum().backward()
+        assert torch.equal(x.grad, y.grad)
+    assert (max(seen), count_whole(engine)) == (2 * 51 * toy.WIDTH, 0)
 
 
 @case(prefetch=(0, 5e7), double=False)
@@ -124,16 +160,16 @@ def only_the_block_in_use_is_whole(prefetch):
     assert max(occupied for _, occupied in seen) - n_resident <= (4 if prefetch else 2)
 
 
-@case(double=False)
-def gradients_are_reduced_as_backward_goes():
-    model = toy.Toy(route=(0, 1, 2, 3, 4))
+@case(reentrant=(None, False, True), double=False)
+def backward_lets_go_of_weights_and_gradients_as_it_goes(reentrant):
+    model = toy.Toy(route=(0, 1, 2, 3, 4), reentrant=reentrant)
     engine, held = start(model, stage=3), []
     pieces = engine._executor._gradients._held
 
     def look(_):
-        held.append(sum(len(piece) for piece in pieces.values()))
+        held.append(max(sum(map(len, pieces.values())), count_whole(model.blocks)))
 
-    model.blocks[0].register_forward_hook(lambda _, __, out: out.register_hook(look) and None)
+    model.blocks[1].norm.weight.register_hook(look)
     train(engine, 1)
     # A forward whose result is dropped makes it look as if each block had another use to come.
     engine(my_batches(engine, 0)[0])
@@ -341,9 +377,7 @@ def a_model_built_sharded_is_rank_0s(stage, offload):
     assert count_whole(model) == 0 or N_RANKS == 1
     assert model.head.weight is model.embed.weight
     engine = start(model, stage=stage, offload=offload, optimizer=("SGD", SGD))
-    # On a GPU it was drawn from that GPU's generator.
-    with engine.device:
-        plain = toy.Toy()
+    plain = toy.Toy().to(engine.device)
     expected = toy.train_plainly(
         plain, torch.optim.SGD(plain.parameters(), **SGD), 2, 2, N_RANKS, 0.5
     )
@@ -370,6 +404,8 @@ class _Built(nn.Module):
             watch(self)
         self.layers[3].weight.data.copy_(self.layers[0].weight.data + self.layers[1].weight.t())
         self.register_buffer("product", (self.layers[3].weight @ self.layers[2].weight).detach())
+        self.twin = nn.Parameter(self.layers[0].weight.data)
+        self.normed = nn.utils.parametrizations.weight_norm(nn.Linear(4, 128))
         self.layers[4].weight.data = torch.ones(40, 32)
 
 
@@ -380,8 +416,7 @@ def constructors_may_do_as_they_like():
         model = _Built(lambda built: whole.append(count_whole(built)))
     assert max(whole) == 32 * 32
     assert count_whole(model) == 0
-    with next(model.parameters()).device:
-        expected = _Built(id).state_dict()
+    expected = _Built(id).state_dict()
     with GatheredParameters(model.parameters()):
         torch.testing.assert_close(model.state_dict(), expected, atol=0, rtol=0)
     assert type(copy.deepcopy(nn.Parameter(torch.ones(200)))) is nn.Parameter
@@ -390,8 +425,11 @@ def constructors_may_do_as_they_like():
 @case()
 def init_casts_and_loads():
     with sharding(bf16={"enabled": True}), muster.zero.Init():
-        model = nn.Linear(32, 32)
-    assert (model.weight.dtype, is_absent(model.weight)) == (torch.bfloat16, True)
+        model, _ = nn.Linear(32, 32), nn.Linear(32, 32)
+        model(torch.ones(32))
+    assert {param.dtype for param in model.parameters()} == {torch.bfloat16}
+    assert is_absent(model.half().weight)
+    assert model.weight.dtype is torch.float16
     with raises("Linear.weight is sharded"):
         model(torch.ones(32))
     with GatheredParameters(model.parameters(), modifier_rank=1):
@@ -410,11 +448,14 @@ def init_does_nothing_when_it_is_not_wanted():
     with muster.zero.Init():
         large, small = nn.Linear(400, 400), nn.Linear(300, 300)
     assert (is_absent(large.weight), is_absent(small.weight)) == (True, False)
+    small.twin = nn.Parameter(large.weight.data)
+    with raises("parameter twin was made from a sharded one"):
+        start(small, stage=3)
 
 
 @case()
 def ranks_that_build_different_models_are_told():
     with raises(r"Linear.weight \[32, 32\] on rank 0 .* \[33, 32\] on rank 1"), sharding():
-        nn.Linear(32, 32 + RANK)
+        nn.Sequential(nn.Linear(32, 32 + RANK), nn.Linear(32, 32))
     dist.barrier()
     assert not is_absent(nn.Linear(32, 32).weight)

@@ -1,5 +1,6 @@
 """Models that use their weights where no hook on a module would expect it."""
 
+import dataclasses
 import types
 
 import torch
@@ -48,13 +49,18 @@ class Attention(Middle):
         return x + self.attention[0](x, x, x)[0]
 
 
+@dataclasses.dataclass(frozen=True)
+class _Rows:
+    some: torch.Tensor
+
+
 class _Table(nn.Module):
     def __init__(self):
         super().__init__()
         self.rows = nn.Parameter(0.1 * torch.randn(2 * LENGTH, WIDTH))
 
     def forward(self, length):
-        return {"view": self.rows[:length], "itself": self.rows}
+        return {"view": _Rows(self.rows[:length]), "itself": self.rows}
 
 
 class ReturnsWeights(Middle):
@@ -64,7 +70,7 @@ class ReturnsWeights(Middle):
 
     def forward(self, x):
         table = self.tables[0](LENGTH)
-        return self.parts[0](x) * (1 + table["view"]) + table["itself"].mean()
+        return self.parts[0](x) * (1 + table["view"].some) + table["itself"].mean()
 
 
 class ChangesOutputsInPlace(Middle):
@@ -147,11 +153,20 @@ class Differentiates(Middle):
         return x + 0.1 * torch.autograd.grad(energy, x, create_graph=True)[0]
 
 
-class ClampsItsWeights(Middle):
+class ChangesItsWeights(Middle):
+    """One part follows another, as a momentum encoder does."""
+
+    def __init__(self):
+        super().__init__()
+        self.parts[1:].requires_grad_(False)
+
     def forward(self, x):
+        first, second, third = (part.weight for part in self.parts)
         with torch.no_grad():
-            self.parts[0].weight.clamp_(-0.1, 0.1)
-        return self.parts[0](x)
+            first.clamp_(-0.15, 0.15)
+        second.data.clamp_(-0.1, 0.1)
+        third.data = 0.5 * first.data
+        return self.parts[2](self.parts[1](self.parts[0](x)))
 
 
 class Recurrent(Middle):
