@@ -99,7 +99,8 @@ class _Builder(Keeper):
 
     def start(self, stack: contextlib.ExitStack) -> None:
         stack.push(self._finish)
-        stack.enter_context(register_module_parameter_registration_hook(self._take_registered))
+        hook: Callable[..., Any] = self._take_registered
+        stack.enter_context(register_module_parameter_registration_hook(hook))
         # Copies of layers, as nn.TransformerEncoder makes, are never registered.
         copy = Parameter.__deepcopy__
         stack.callback(setattr, Parameter, "__deepcopy__", copy)

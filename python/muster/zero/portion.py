@@ -297,7 +297,7 @@ class ShardedParameter(Parameter):
             return args[0]
         return _use(func, args, kwargs)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"Sharded parameter of shape {tuple(self.shape)} and {self.dtype}"
 
     def __deepcopy__(self, memo: Any) -> Any:
