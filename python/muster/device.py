@@ -86,7 +86,8 @@ class Device:
         return -1
 
     def release_cache(self) -> None:
-        """Returns freed memory to the driver."""
+        """Returns freed memory to the system, and to the driver."""
+        kernels.trim_memory()
 
 
 class StreamDevice(Device):
@@ -131,6 +132,7 @@ class StreamDevice(Device):
         return int(self._runtime.max_memory_allocated())
 
     def release_cache(self) -> None:
+        super().release_cache()
         self._runtime.empty_cache()
 
 

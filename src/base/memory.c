@@ -1,6 +1,8 @@
 #include "base/memory.h"
 
+#include <malloc.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -39,4 +41,19 @@ int64_t muster_memory_place(void *block, int64_t n_bytes)
         advise(block, n_bytes);
     int64_t turn = atomic_fetch_add(&n_placed, 1);
     return (1 + turn * PLACE_STRIDE % N_PLACES) * PLACE_BYTES;
+}
+
+void muster_memory_trim(void)
+{
+#ifdef __GLIBC__
+    (void)malloc_trim(0);
+#endif
+}
+
+void muster_memory_keep_little(void)
+{
+#ifdef __GLIBC__
+    if (!getenv("MALLOC_MMAP_THRESHOLD_") && !getenv("MALLOC_MMAP_MAX_"))
+        (void)mallopt(M_MMAP_THRESHOLD, LARGE_BYTES);
+#endif
 }

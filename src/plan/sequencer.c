@@ -1,6 +1,7 @@
 #include "plan/sequencer.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/array.h"
 #include "base/error.h"
@@ -394,6 +395,26 @@ int64_t *muster_sequencer_claim(muster_sequencer *s)
     for (int64_t i = 0; i < s->layout->n_pieces; i++)
         s->claims[2 * s->layout->pieces[i].bucket] |= s->pieces[i].is_held;
     return s->claims;
+}
+
+void muster_sequencer_get_order(const muster_sequencer *s, int64_t *order)
+{
+    for (int64_t i = 0; i < s->layout->n_buckets; i++)
+        order[i] = s->order[i].bucket;
+}
+
+void muster_sequencer_set_order(muster_sequencer *s, const int64_t *order, int64_t n_places)
+{
+    if (s->phase != IDLE || n_places != s->layout->n_buckets)
+        return;
+    /* Claims mean nothing between updates, so they can mark the buckets that have been seen. */
+    memset(s->claims, 0, (size_t)n_places * sizeof *s->claims);
+    for (int64_t i = 0; i < n_places; i++) {
+        if (order[i] < 0 || order[i] >= n_places || s->claims[order[i]]++ > 0)
+            return;
+    }
+    for (int64_t i = 0; i < n_places; i++)
+        s->order[i].bucket = order[i];
 }
 
 int muster_sequencer_create(const muster_layout *layout, bool has_homes, bool is_led,

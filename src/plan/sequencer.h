@@ -92,4 +92,12 @@ MUSTER_BINDING bool muster_sequencer_is_late(const muster_sequencer *s);
  * largest value on any rank. */
 MUSTER_BINDING int64_t *muster_sequencer_claim(muster_sequencer *s);
 
+/* The order of reductions, a bucket for each place. It decides which gradients are late, and so how
+ * sums are rounded: a job that is to resume bit for bit takes it along. */
+MUSTER_BINDING void muster_sequencer_get_order(const muster_sequencer *s, int64_t *order);
+
+/* Does nothing unless it is idle, and the order has each of this layout's buckets once. */
+MUSTER_BINDING void muster_sequencer_set_order(muster_sequencer *s, const int64_t *order,
+                                               int64_t n_places);
+
 #endif

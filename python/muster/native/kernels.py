@@ -61,6 +61,8 @@ _lamb_apply = Fallible("muster_lamb_apply", *_SPANS, *_GROUPS, _SUMS)
 _cast = Fallible("muster_array_cast", c_void_p, c_int, c_void_p, c_int, c_int64)
 _spare = Function("muster_memory_spare", c_int64, c_int64)
 _place = Function("muster_memory_place", c_int64, c_void_p, c_int64)
+trim_memory = Function("muster_memory_trim", None)
+keep_little_memory = Function("muster_memory_keep_little", None)
 
 _FP32 = TYPES[:1]
 _PLAIN = (Tensor, torch.nn.Parameter)

@@ -128,6 +128,8 @@ _advance = Fallible("muster_sequencer_advance", c_void_p, c_int, c_int64, result
 _instructions = Function("muster_sequencer_instructions", POINTER(Instruction), c_void_p)
 _is_late = Function("muster_sequencer_is_late", c_bool, c_void_p)
 _claim = Function("muster_sequencer_claim", _INTEGERS, c_void_p)
+_get_order = Function("muster_sequencer_get_order", None, c_void_p, _INTEGERS)
+_set_order = Function("muster_sequencer_set_order", None, c_void_p, _INTEGERS, c_int64)
 
 
 def plan_storage(config: Config, has_device: bool, dtypes: dict[str, torch.dtype]) -> Storage:
@@ -170,6 +172,14 @@ class Sequencer:
         """What to do about an event. The next event overwrites the instructions."""
         found: list[Instruction] = self._instructions[: _advance(self._handle, event, argument)]
         return found
+
+    def get_order(self) -> list[int]:
+        order = integers([0] * len(self._layout.buckets))
+        _get_order(self._handle, order)
+        return list(order)
+
+    def set_order(self, order: Sequence[int]) -> None:
+        _set_order(self._handle, integers(order), len(order))
 
     def is_late(self) -> bool:
         return bool(_is_late(self._handle))

@@ -7,6 +7,7 @@ from torch.optim import Optimizer
 
 from muster.mesh import Mesh
 from muster.model import Roster
+from muster.native import kernels
 from muster.native.config import Config
 from muster.native.library import TYPES
 from muster.native.plan import Layout, Storage
@@ -32,6 +33,9 @@ def assemble(
         layout = Layout(config, mesh.rank, sizes, blocks.number(params.values()))
         return Weights(params, layout, dtype, mesh, storage.offloads_weights)
 
+    # Host memory is then what is short, and the disk is slower than any page fault.
+    if storage.is_on_disk and mesh.device.is_host:
+        kernels.keep_little_memory()
     _place(roster, blocks, storage, mesh)
     sets = [lay_out(roster.trained, storage.weight_dtype)] if optimizer else []
     frozen: dict[torch.dtype, dict[str, Parameter]] = {}

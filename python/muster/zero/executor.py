@@ -43,7 +43,7 @@ class Executor:
         self.layout = layout = weights.layout
         self._fetcher = fetcher
         self._mesh = mesh
-        self._sequencer = Sequencer(layout, storage.has_homes, bool(fetcher) and mesh.n_ranks > 1)
+        self.sequencer = Sequencer(layout, storage.has_homes, bool(fetcher) and mesh.n_ranks > 1)
         kind = OffloadedGradients if storage.is_offloaded else Gradients
         self._gradients = kind(layout, storage, mesh.device, weights.collectives, mesh.n_ranks)
         self._shards = Shards(weights, self._gradients.shards, storage, mesh.device)
@@ -103,7 +103,7 @@ class Executor:
             self._tainted.add(index)
 
     def _report(self, event: Event, argument: int = 0) -> None:
-        for order in self._sequencer.advance(event, argument):
+        for order in self.sequencer.advance(event, argument):
             _ACTIONS[order.op](self, order)
 
     @unguarded()
@@ -155,14 +155,14 @@ class Executor:
             self._fetcher.settle()
         self._report(Event.SETTLE)
         self._has_gradients = False
-        flags = self._sequencer.is_late(), self._has_discarded
+        flags = self.sequencer.is_late(), self._has_discarded
         self._has_discarded = False
         mine = self._gradients.sum_squares(), *flags, *extras
         squares, n_late, n_discarded, *totals = self._mesh.total(mine)
         if 0 < n_discarded < self._mesh.n_ranks:
             raise Error("only some ranks discarded gradients with zero_grad(); all must, or none")
         if n_late:
-            claims = self._sequencer.claims()
+            claims = self.sequencer.claims()
             own = torch.tensor(claims[:], device="cpu")
             claims[:] = self._mesh.combine(own, dist.ReduceOp.MAX).tolist()
             self._report(Event.REPEAT)

@@ -4,7 +4,7 @@ Call ``prepare`` before reading or writing, and ``finish_load`` after writing; a
 """
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -145,10 +145,14 @@ class Holdings:
                 entry[key] = torch.empty_like(master, dtype=dtype)
             handover.optimizer.state[master] = entry
 
-    def finish_load(self) -> None:
+    def bucket_order(self) -> list[int]:
+        return self._executor.sequencer.get_order() if self._executor else []
+
+    def finish_load(self, bucket_order: Sequence[int] = ()) -> None:
         """Brings the model in line with what was written, and drops any gradients."""
         if self._executor:
             self._executor.share_weights()
+            self._executor.sequencer.set_order(bucket_order)
 
 
 def _access(tensor: Tensor) -> tuple[Callable[[], Tensor], Callable[[Tensor], object]]:
