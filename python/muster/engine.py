@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -191,7 +190,7 @@ class Engine(torch.nn.Module):
         exclude_frozen_parameters: bool = False,
     ) -> bool:
         """Writes the model's state dict, in its own types, with torch.save. Every rank calls it."""
-        return plain.save_model(self, Path(save_dir, save_filename), exclude_frozen_parameters)
+        return plain.save_model(self, save_dir, save_filename, exclude_frozen_parameters)
 
     def _show_scaling(self) -> None:
         """Where DeepSpeed's clients look for it."""

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -149,6 +150,23 @@ def mistaken_calls():
         assert sorted(folder.parent.rglob("*")) == before
 
 
+def folders_that_are_no_plain_path():
+    with shared_folder() as folder, mock.patch.dict(os.environ, HOME=str(folder)):
+        engine = start_as("2")
+        engine.save_checkpoint("~/run")
+        engine.save_16bit_model("~/run")
+        assert engine.load_checkpoint(Path("~/run"))[0] == f"{folder}/run/global_step0"
+        expected = torch.load(folder / "run/pytorch_model.bin")
+        torch.testing.assert_close(muster.load_state_dict("~/run"), expected)
+        for call in (engine.save_checkpoint, engine.load_checkpoint, engine.save_16bit_model):
+            for url in ("s3://bucket/run", Path("gs://bucket/run")):
+                with raises("is a URL"):
+                    call(url)
+            for nothing in ("", None):
+                with raises("give a path"):
+                    call(nothing if RANK else folder)
+
+
 def weights_that_are_not_finite():
     with two_checkpoints() as (engine, folder):
         with torch.no_grad():
@@ -195,6 +213,7 @@ def a_rank_that_fails_without_a_word():
         nothing_saved_yet,
         ranks_that_disagree,
         mistaken_calls,
+        folders_that_are_no_plain_path,
         weights_that_are_not_finite,
         a_background_save_that_nobody_waits_for,
         a_rank_that_fails_without_a_word,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from muster.checkpoint import randomness, talk, training
+from muster.checkpoint.folders import resolve_folder
 from muster.checkpoint.names import Names, plain_name
 from muster.checkpoint.save import name_own
 from muster.checkpoint.values import unpack
@@ -175,6 +176,8 @@ def load(
 ) -> tuple[str, Any] | tuple[None, None]:
     mesh = engine._mesh
     talk.require_same(mesh, options._asdict(), "all must call load_checkpoint alike")
+    with mesh.together():
+        folder = resolve_folder(folder)
     with _advising(folder, mesh):
         path = store.find(folder, tag)
         checkpoint = Checkpoint(path) if path else None

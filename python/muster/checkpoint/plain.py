@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from muster.checkpoint import talk
+from muster.checkpoint.folders import resolve_folder
 from muster.checkpoint.names import Names, plain_name
 from muster.checkpoint.values import unpack
 from muster.native import store
@@ -31,13 +32,14 @@ def load_state_dict(
         raise Error(
             f"dtype is {dtype!r}; use a floating-point type such as torch.bfloat16, or None"
         )
+    folder = resolve_folder(dir)
     try:
-        path = store.find(dir, tag)
+        path = store.find(folder, tag)
         state, packed = _read_model(Checkpoint(path), dtype) if path else ({}, b"")
     except Error as error:
-        raise Error(f"{error}; {store.advise(dir)}") from None
+        raise Error(f"{error}; {store.advise(folder)}") from None
     if path is None:
-        raise Error(f"there is no checkpoint in {os.fspath(dir)}")
+        raise Error(f"there is no checkpoint in {folder}")
     return state | (unpack(packed, f"extra_state of {path}", allow_pickle) if packed else {})
 
 
@@ -52,8 +54,10 @@ def _read_model(checkpoint: Checkpoint, dtype: torch.dtype | None) -> tuple[dict
     return state, checkpoint.read_bytes(extras) if extras else b""
 
 
-def save_model(engine: "Engine", path: Path, omits_frozen: bool) -> bool:
+def save_model(engine: "Engine", folder: Folder, filename: str, omits_frozen: bool) -> bool:
     mesh = engine._mesh
+    with mesh.together():
+        path = Path(resolve_folder(folder), filename)
     if engine.zero_optimization_stage() == 3 and not engine._settings.gathers_on_save:
         if mesh.rank == 0:
             talk.warn(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from muster.checkpoint import randomness, talk, training
+from muster.checkpoint.folders import resolve_folder
 from muster.checkpoint.names import Names, describe_pretrained, plain_name
 from muster.checkpoint.values import pack
 from muster.checkpoint.writer import Writer
@@ -144,6 +145,7 @@ def save(engine: "Engine", folder: Folder, client_state: Any, options: Options) 
     mesh, tag = engine._mesh, options.tag
     talk.require_same(mesh, options._asdict(), "all must call save_checkpoint alike")
     with mesh.together():
+        folder = resolve_folder(folder)
         _check(client_state, options.keep)
         engine._holdings.prepare()
         names = Names(engine.module, engine._holdings)
