@@ -148,6 +148,9 @@ class Engine(torch.nn.Module):
     ) -> bool:
         """Every rank calls it, and a failure is raised on all. See docs/checkpoints.md."""
         self.wait_for_checkpoint()
+        with self._mesh.together():
+            if isinstance(tag, Mapping):
+                raise Error("the tag is a dict; give state of your own as client_state=")
         name = f"global_step{self.global_steps}" if tag is None else str(tag)
         flags = bool(save_latest), bool(exclude_frozen_parameters), bool(background)
         state = {} if client_state is None else client_state

@@ -138,6 +138,7 @@ def mistaken_calls():
             ("is a path", {"tag": "../outside"}),
             ("is a path", {"tag": folder.parent / "outside"}),
             ("holds the newest tag", {"tag": "latest"}),
+            ("the tag is a dict.*client_state=", {"tag": {"epoch": 1}}),
             ("keep is 0", {"keep": 0}),
             ("client_state is of type list", {"client_state": [1]}),
             ("cannot be saved", {"client_state": {"f": (lambda: 0) if RANK else 0}}),
