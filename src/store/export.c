@@ -120,7 +120,12 @@ static int write_extra(exporter *x, int which, muster_error *err)
     }
     if (tensor < 0) {
         if (which == EXPORT_CONFIG)
-            text_format(warnings, "the checkpoint has no %s; from_pretrained needs one\n", name);
+            text_format(warnings,
+                        "the checkpoint has no %s; from_pretrained needs one. If the model was "
+                        "wrapped, as by PEFT, the names are the wrapper's, and it will not find "
+                        "them: load muster.load_state_dict(DIR) into the wrapper, and use "
+                        "save_pretrained\n",
+                        name);
         return 0;
     }
     text content = {0};

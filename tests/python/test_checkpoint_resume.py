@@ -388,6 +388,20 @@ def test_an_export_opens_with_from_pretrained(ranks, tmp_path, family):
     build_transformer(family).load_state_dict(muster.load_state_dict(tmp_path / "in"))
 
 
+def save_wrapped(folder):
+    model = torch.nn.Sequential(build_transformer("llama"))
+    muster.initialize(model=model, config=lay_out("3"))[0].save_checkpoint(folder)
+
+
+def test_the_export_of_a_wrapped_model_says_what_would_work(ranks, tmp_path):
+    ranks(2).run(save_wrapped, tmp_path)
+    command = ["muster", "checkpoint", "export", tmp_path, tmp_path / "out"]
+    job = subprocess.run(command, check=True, capture_output=True, text=True)
+    assert "load muster.load_state_dict(DIR) into the wrapper" in job.stderr
+    expected = torch.nn.Sequential(build_transformer("llama")).state_dict()
+    torch.testing.assert_close(muster.load_state_dict(tmp_path), expected, atol=0, rtol=0)
+
+
 def test_kills_leave_a_whole_checkpoint():
     script = Path(__file__).with_name("kills.py")
     job = subprocess.run([sys.executable, script, "--kills", "8"], capture_output=True, text=True)
