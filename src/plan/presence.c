@@ -65,7 +65,9 @@ static void choose_wanted(presence *p)
         if (p->slabs[p->live.items[i]].n_holds > 0)
             room -= want(p, p->live.items[i]);
     }
-    int64_t end = p->expected ? min_i64(p->expected->count, p->cursor + LONGEST_SKIP) : 0;
+    if (!p->expected)
+        return;
+    int64_t end = min_i64(p->expected->count, p->cursor + LONGEST_SKIP);
     for (int64_t i = p->cursor, ahead = 0; i < end && ahead < p->ahead_elems; i++) {
         const slab_presence *slab = &p->slabs[p->expected->items[i]];
         if (slab->wanted_time != p->time && slab->n_elems > room)

@@ -209,8 +209,7 @@ def test_state_of_twice_a_real_limit_is_refused_but_trains_on_disk(cgroup, tmp_p
         (cgroup / name).write_text(str(576 * MIB))
     job = subprocess.run(
         [sys.executable, "-c", UNDER_A_LIMIT, cgroup, tmp_path],
-        # How much glibc keeps of the gradients that have been freed differs from run to run.
-        env=environment(OMP_NUM_THREADS=1, MALLOC_MMAP_THRESHOLD_=128 << 10),
+        env=environment(OMP_NUM_THREADS=1),
         capture_output=True,
         text=True,
         timeout=5 * PATIENCE_S,

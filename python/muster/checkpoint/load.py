@@ -194,7 +194,7 @@ def load(
         job.check()
     with mesh.together(), _explaining(f"{path} has been loaded only in part: "):
         warnings = job.restore()
-    engine._holdings.finish_load()
+    engine._holdings.finish_load(job.records.get("progress", {}).get("bucket_order", ()))
     for warning in warnings if mesh.rank == 0 else ():
         talk.warn(f"{path}: {warning}")
     return path, job.records["client_state"]

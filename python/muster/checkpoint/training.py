@@ -46,6 +46,7 @@ def record(engine: "Engine", names: Names, extras: dict[str, Any]) -> dict[str, 
             "is_fp16": engine.fp16_enabled(),
             "is_accumulating": engine._is_accumulating,
             "loader": None if engine._loader is None else engine._loader._tell(),
+            "bucket_order": engine._holdings.bucket_order(),
         }
     }
     if optimizer is not None:

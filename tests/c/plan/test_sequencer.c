@@ -332,9 +332,31 @@ TEST(calls_out_of_turn_are_explained)
     cluster_free(c);
 }
 
+TEST(only_a_whole_order_is_taken_over)
+{
+    const muster_config config = {.stage = 2, .n_ranks = 1, .max_bucket_elems = 64};
+    const int64_t sizes[] = {64, 64, 64};
+    muster_layout *layout = NULL;
+    muster_sequencer *s = NULL;
+    require(!muster_layout_create(&config, 0, sizes, NULL, 3, &layout, NULL) &&
+                !muster_sequencer_create(layout, false, false, &s, NULL),
+            "no sequencer\n");
+    const int64_t orders[][3] = {{1, 0, 2}, {2, 2, 0}, {0, 1, 3}, {-1, 0, 1}};
+    int64_t found[3];
+    for (int i = 0; i < 4; i++) {
+        muster_sequencer_set_order(s, orders[i], 3);
+        muster_sequencer_set_order(s, orders[2], 2);
+        muster_sequencer_get_order(s, found);
+        assert_memory_equal(found, orders[0], sizeof found);
+    }
+    muster_sequencer_free(s);
+    muster_layout_free(layout);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_a_whole_order_is_taken_over),
         cmocka_unit_test(shards_hold_the_sum_whatever_each_rank_sees),
         cmocka_unit_test(illegal_events_change_nothing),
         cmocka_unit_test(the_instructions_of_a_whole_model_fit),

@@ -7,8 +7,8 @@ import torch
 import muster
 from cases.registry import case
 from support import toy
-from support.driving import RANK
-from support.saving import Noisy, lay_out, shared_folder, whole_weights
+from support.driving import RANK, train
+from support.saving import Noisy, lay_out, shared_folder, start_as, whole_weights
 
 SCHEDULE = {"type": "OneCycle", "params": {"cycle_min_lr": 1e-3, "cycle_max_lr": 1e-2}}
 SCHEDULE["params"]["cycle_first_step_size"] = 3
@@ -78,3 +78,18 @@ def a_load_takes_a_running_job_back():
             engine.module.embed.weight.add_(1)
         engine.load_checkpoint(folder)
         assert go_on(engine, batches, 5) == expected
+
+
+@case(double=False)
+def the_order_of_reductions_is_resumed_too():
+    """It is learnt in the first update, where gradients come late and are summed differently."""
+
+    def start():
+        return start_as("2", toy.Toy(route=(2, 1, 1, 0), reentrant=True))
+
+    with shared_folder() as folder:
+        train(engine := start(), 1)
+        engine.save_checkpoint(folder)
+        (resumed := start()).load_checkpoint(folder)
+        expected, found = (train(each, 1, first=1).weights for each in (engine, resumed))
+    torch.testing.assert_close(found, expected, atol=0, rtol=0)
