@@ -13,13 +13,25 @@ ON_CPU = [
 ]
 
 
-@pytest.mark.core
-@pytest.mark.parametrize("case", ON_CPU, ids=str)
+def is_first_choice(case):
+    """For the slower runs: 2 ranks serve for any number."""
+    return case.n_ranks == 2 or case._replace(n_ranks=2) not in CASES
+
+
+def mark(case):
+    return pytest.param(case, id=str(case), marks=[pytest.mark.core] * is_first_choice(case))
+
+
+# A lone rank has no collective to order its streams, and so needs waits of its own.
+ON_DOUBLE = [c for c in CASES if c.needs_double and (is_first_choice(c) or c.n_ranks == 1)]
+
+
+@pytest.mark.parametrize("case", [mark(case) for case in ON_CPU])
 def test_on_cpu(ranks, case):
     ranks(case.n_ranks).run(case.run)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.needs_double], ids=str)
+@pytest.mark.parametrize("case", ON_DOUBLE, ids=str)
 def test_on_the_double_with_native_collectives(ranks, case):
     ranks(case.n_ranks).run(case.run, "nccl")
 

@@ -245,6 +245,9 @@ class Fetcher(Keeper):
         if is_absent(param) and param in self._slab_of:
             self._report(Move.TOUCH, self._slab_of[param])
 
+    def foresee(self, param: Tensor) -> None:
+        self.summon([param])
+
     def note_loan(self, change: int) -> None:
         self._n_lent += change
 

@@ -13,6 +13,10 @@ from muster.mesh import Mesh
 from muster.native.library import Error
 from muster.zero.portion import SAME_PARAMS, find_portion, is_absent, portion_of, quietly
 
+# Autograd may have saved a parameter, for a term of the loss. Old torch cannot tell, so there every
+# parameter that is gathered between a forward and its backward stays.
+_CAN_COUNT = hasattr(Tensor, "_use_count")
+
 
 class GatheredParameters:
     """Inside it the parameters are whole. Every rank enters it, with the same parameters.
@@ -52,7 +56,7 @@ class GatheredParameters:
         with quietly():
             for param in wanted:
                 portion_of(param).lend(param)
-                self._borrowed[param] = param._use_count()
+                self._borrowed[param] = _count_references(param)
 
     @staticmethod
     def _can_borrow(param: Tensor) -> bool:
@@ -65,7 +69,7 @@ class GatheredParameters:
         try:
             # After an exception the other ranks may never come to a collective.
             if kind is None:
-                in_graph = _on_any_rank({p: p._use_count() > n for p, n in borrowed.items()})
+                in_graph = _on_any_rank({p: _count_references(p) > n for p, n in borrowed.items()})
                 with quietly():
                     self._keep_edits(list(borrowed))
         finally:
@@ -73,6 +77,8 @@ class GatheredParameters:
                 portion_of(param).take_back(param)
         for param in in_graph:
             portion_of(param).keeper.pin(param)
+        for param in () if _CAN_COUNT or kind else borrowed:
+            portion_of(param).keeper.foresee(param)
 
     def _keep_edits(self, borrowed: list[Tensor]) -> None:
         if self._source is not None and self._params:
@@ -99,6 +105,10 @@ class GatheredParameters:
             there = param.data.to(mesh.device.torch_device)
             mesh.broadcast(there, source)
             param.data.copy_(there)
+
+
+def _count_references(param: Tensor) -> int:
+    return param._use_count() if _CAN_COUNT else 0
 
 
 def _on_any_rank(flags: dict[Tensor, bool]) -> list[Tensor]:

@@ -44,6 +44,9 @@ class Keeper:
     def pin(self, param: Tensor) -> None:
         """Autograd will want the parameter. All ranks call it."""
 
+    def foresee(self, param: Tensor) -> None:
+        """Autograd may want it."""
+
     def note_loan(self, change: int) -> None:
         """GatheredParameters has taken one of its parameters, or given one back."""
 

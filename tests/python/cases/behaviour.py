@@ -313,7 +313,7 @@ def batch_norm_trains_in_bf16():
 @case(ranks=(1, 2))
 def native_collectives_work_in_place():
     """The only case in which a lone GPU meets NCCL's reduce-scatter and all-gather."""
-    mesh = muster.mesh.join(toy.Toy(), True, 0)
+    mesh = muster.mesh.join((), True, 0)
     if mesh.backend == "gloo" and mesh.device.torch_device.type != "cpu":
         return
     collectives = NativeCollectives(mesh, SimpleNamespace(n_shards=N_RANKS))

@@ -333,11 +333,14 @@ def gathered_weights_can_be_saved_copied_and_run_by_one_rank():
         with raises("inside muster.zero.GatheredParameters"):
             engine.backward(loss)
     engine.zero_grad()
+    torch.testing.assert_close(state, plain.state_dict(), atol=0, rtol=0, check_device=False)
     # Reading has not spoilt the graph.
     engine.backward(loss)
+    engine.step()
+    engine.backward(engine(tokens))
+    engine.step()
     assert count_whole(engine) == 0
     assert twin(tokens) == loss
-    torch.testing.assert_close(state, plain.state_dict(), atol=0, rtol=0, check_device=False)
 
 
 @case()
@@ -409,7 +412,7 @@ class _Built(nn.Module):
         self.layers[4].weight.data = torch.ones(40, 32)
 
 
-@case(ranks=(3,))
+@case(ranks=(2, 3))
 def constructors_may_do_as_they_like():
     whole = []
     with sharding():

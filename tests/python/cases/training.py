@@ -139,7 +139,8 @@ def bf16_with_other_optimizers(name, offload):
     compare_16_bit("bf16", name, clip=0.5, offload=offload, bf16={"enabled": True})
 
 
-@case(ranks=(1, 3), stage=(0, 1, 2), offload=(False, True))
+@case(ranks=(1, 3), stage=(2,), offload=(False, True))
+@case(ranks=(1, 2), stage=(0, 1), offload=(False, True))
 @case(ranks=(3,), double=False, stage=(3,), offload=(False,))
 def fp16_skips_forced_overflows(stage, offload):
     section = {"enabled": True, "initial_scale_power": 10, "loss_scale_window": 3, "hysteresis": 1}
