@@ -20,13 +20,13 @@ Figures = dict[str, float]
 TUNED_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
-def list_contenders(device: str) -> dict[str, list[str]]:
-    stages = {f"stage {stage}": [f"--stage={stage}"] for stage in (1, 2, 3)}
+def list_contenders(device: str, numbers: list[int]) -> dict[str, list[str]]:
+    stages = {f"stage {stage}": [f"--stage={stage}"] for stage in numbers}
     if device == "cuda":
-        stages["stage 2, offload"] = ["--stage=2", "--offload"]
-        stages["stage 3, offload"] = ["--stage=3", "--offload"]
+        stages |= {f"stage {n}, offload": [f"--stage={n}", "--offload"] for n in numbers if n > 1}
     libraries = ["muster", "DeepSpeed"] if importlib.util.find_spec("deepspeed") else ["muster"]
-    contenders = {"DDP, fused AdamW": ["ddp"], "FSDP2, fused AdamW": ["fsdp"]}
+    contenders = {"DDP, fused AdamW": ["ddp"]} if min(numbers) < 3 else {}
+    contenders |= {"FSDP2, fused AdamW": ["fsdp"]} if 3 in numbers else {}
     for library in libraries:
         contenders |= {f"{library} {name}": [library.lower(), *f] for name, f in stages.items()}
     return contenders
@@ -51,7 +51,7 @@ def run_once(words: list[str], args: argparse.Namespace) -> Figures:
 
 def measure(args: argparse.Namespace) -> dict[str, Figures]:
     """Medians over rounds, which are interleaved because the machine's speed drifts."""
-    contenders = list_contenders(args.device)
+    contenders = list_contenders(args.device, args.stages)
     rounds = []
     for index in range(args.rounds):
         print(f"round {index + 1} of {args.rounds}", file=sys.stderr)
@@ -65,6 +65,8 @@ def measure(args: argparse.Namespace) -> dict[str, Figures]:
 def judge(found: dict[str, Figures]) -> list[list[str]]:
     rows = []
     for stage in ("stage 1", "stage 2"):
+        if f"muster {stage}" not in found:
+            continue
         ours, theirs = found[f"muster {stage}"], found.get(f"DeepSpeed {stage}")
         share = ours["ms"] / found["DDP, fused AdamW"]["ms"]
         rows.append([f"Time of {stage} / DDP's", share, "at most 1.1x", share <= 1.1])
@@ -74,9 +76,9 @@ def judge(found: dict[str, Figures]) -> list[list[str]]:
         if theirs and stage == "stage 2":
             share = ours["mib"] / theirs["mib"]
             rows.append([f"Peak of {stage} / DeepSpeed's", share, "at most 0.8x", share <= 0.8])
-    ours = found["muster stage 3"]
-    speed = found["FSDP2, fused AdamW"]["ms"] / ours["ms"]
-    rows.append(["Speed of stage 3 / FSDP2's", speed, "over 1x", speed > 1])
+    if ours := found.get("muster stage 3", {}):
+        speed = found["FSDP2, fused AdamW"]["ms"] / ours["ms"]
+        rows.append(["Speed of stage 3 / FSDP2's", speed, "over 1x", speed > 1])
     if theirs := found.get("DeepSpeed stage 3"):
         speed, share = theirs["ms"] / ours["ms"], ours["mib"] / theirs["mib"]
         rows.append(["Speed of stage 3 / DeepSpeed's", speed, "1.5x", speed >= 1.5])
@@ -88,6 +90,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--ranks", type=int, help="default: 2, or one on a lone GPU")
+    parser.add_argument("--stages", type=int, nargs="+", choices=[1, 2, 3], default=[1, 2, 3])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--tuned-malloc", action="store_true", help="for every contender")
     args = parser.parse_args()

@@ -46,8 +46,13 @@ class Device:
         if self._spare is not None and self._spare.nbytes() == array.nbytes:
             storage._swap_data_ptr_(self._spare)
         self._spare = None
-        if storage.nbytes() == 0:
-            storage.resize_(array.nbytes)
+        if storage.nbytes() > 0:
+            return
+        storage.resize_(array.nbytes)
+        if self.is_host:
+            # The blocks of other sizes that this one follows would otherwise stay in the heap.
+            kernels.trim_memory()
+            kernels.ask_for_huge_pages(array)
 
     def allocate_host(self, n_elems: int, dtype: torch.dtype) -> Tensor:
         return kernels.allocate(n_elems, dtype)

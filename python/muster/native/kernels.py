@@ -200,3 +200,8 @@ def allocate(n_elems: int, dtype: torch.dtype) -> Tensor:
     n_bytes = n_elems * dtype.itemsize
     block = torch.empty(n_elems + _spare(n_bytes) // dtype.itemsize, dtype=dtype, device="cpu")
     return block.narrow(0, _place(block.data_ptr(), n_bytes) // dtype.itemsize, n_elems)
+
+
+def ask_for_huge_pages(array: Tensor) -> None:
+    """For fresh memory that cannot be placed: they take far fewer faults to fill."""
+    _place(array.data_ptr(), array.nbytes)
