@@ -171,15 +171,6 @@ int checkpoint_print(text *t)
     return failed ? STATUS_ERROR : report_flush();
 }
 
-static void add_finding(text *json, const finding *f)
-{
-    json_open_object(json, NULL);
-    json_add_string(json, "severity", "error");
-    json_add_string(json, "summary", f->summary.message);
-    json_add_string(json, "fix", f->fix);
-    json_close_object(json);
-}
-
 int checkpoint_refuse(const checkpoint_request *r, text *faults, text *json)
 {
     char *advice = NULL;
@@ -187,9 +178,10 @@ int checkpoint_refuse(const checkpoint_request *r, text *faults, text *json)
         muster_checkpoint_advise(r->folder, &advice, NULL);
     json_open_array(json, "findings");
     for (const char *line = text_view(faults), *end; (end = strchr(line, '\n')); line = end + 1) {
-        finding f = {.fix = end[1] ? NULL : advice};
+        finding f = {0};
+        error_format(&f.fix, "%s", advice && !end[1] ? advice : "");
         error_format(&f.summary, "%.*s", (int)(end - line), line);
-        add_finding(json, &f);
+        finding_write_json(&f, json);
         if (!r->is_json)
             report_finding(&f);
     }

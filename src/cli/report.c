@@ -16,7 +16,9 @@ void report_finding(const finding *f)
 
 int report_usage(const muster_error *err, const char *fix)
 {
-    report_finding(&(finding){.summary = *err, .fix = fix});
+    finding f = {.summary = *err};
+    error_format(&f.fix, "%s", fix ? fix : "");
+    report_finding(&f);
     return STATUS_USAGE;
 }
 

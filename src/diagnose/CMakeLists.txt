@@ -1,1 +1,1 @@
-muster_module(diagnose USES base)
+muster_module(diagnose USES probe)

@@ -83,11 +83,14 @@ static void describe_signal(int signal_number, const char *who, finding *out)
     error_format(&out->summary, "%s was killed by %s (signal %d, %s)", who,
                  signal_name(signal_number), signal_number, strsignal(signal_number));
     if (signal_number == SIGILL) {
-        out->cause = "illegal-instruction";
-        out->fix = "if a library was built for a newer processor, rebuild it on this kind of node";
+        out->cause = CAUSE_ILLEGAL_INSTRUCTION;
+        error_format(
+            &out->fix,
+            "if a library was built for a newer processor, rebuild it on this kind of node");
     } else if (signal_number == SIGKILL) {
-        out->fix =
-            "muster did not send it; if memory ran out, dmesg or the scheduler's log says so";
+        error_format(
+            &out->fix,
+            "muster did not send it; if memory ran out, dmesg or the scheduler's log says so");
     }
 }
 
@@ -106,7 +109,7 @@ static void describe_rank(const job_fate *job, int index, finding *out)
     else
         error_format(&out->summary, "%s exited with status %d", who.message, exit_status(rank));
     if (rank->exception.message[0])
-        error_format(finding_add_evidence(out, "from"), "%s", rank->exception.message);
+        finding_add_evidence(out, "from", "%s", rank->exception.message);
 }
 
 /* A rank that runs out of data before the others leaves happily, and breaks their collective. */
@@ -120,8 +123,7 @@ static void describe_early_leaver(const job_fate *job, int first, finding *out)
             earliest = i;
     }
     if (earliest != first)
-        error_format(finding_add_evidence(out, "note"), "rank %d had left before, with status 0",
-                     earliest);
+        finding_add_evidence(out, "note", "rank %d had left before, with status 0", earliest);
 }
 
 static void describe_others(const job_fate *job, int first, finding *out)
@@ -130,8 +132,8 @@ static void describe_others(const job_fate *job, int first, finding *out)
     for (int i = 0; i < job->n_ranks; i++)
         n_ended += i != first && job->ranks[i].ended;
     if (n_ended > 0)
-        error_format(finding_add_evidence(out, "then"), "muster ended %d other rank%s", n_ended,
-                     n_ended == 1 ? "" : "s");
+        finding_add_evidence(out, "then", "muster ended %d other rank%s", n_ended,
+                             n_ended == 1 ? "" : "s");
 }
 
 int failure_explain(const job_fate *job, finding *out)

@@ -1,13 +1,16 @@
 /* A finding: one thing that went wrong, in the form that every command prints.
  *
- *   error[illegal-instruction]: rank 5 on nid000002 (pid 4711) was killed by SIGILL
- *     then muster ended the 7 other ranks
+ *   error[illegal-instruction]: rank 5 on nid000002 ran an AVX-512 instruction; ...
+ *     in   /home/ada/my_op.so (my_op_step+0x4c)
+ *     from train.py:88 in main
  *     fix  ...
  */
 #ifndef MUSTER_DIAGNOSE_FINDING_H
 #define MUSTER_DIAGNOSE_FINDING_H
 
 #include "base/text.h"
+#include "base/words.h"
+#include "diagnose/cause.h"
 
 typedef enum {
     SEVERITY_ERROR,
@@ -15,28 +18,33 @@ typedef enum {
     SEVERITY_NOTE,
 } severity;
 
-enum {
-    FINDING_MAX_EVIDENCE = 4
-};
-
-typedef struct {
-    const char *label; /* a word of at most four letters, or NULL in an unused place */
-    muster_error line;
-} evidence;
-
-/* Plain data: zeroed, it is an error with nothing said yet. */
+/* Zeroed, it is an error with nothing said yet. Release it with finding_clear(). */
 typedef struct {
     severity severity;
-    const char *cause; /* a stable id; NULL unless the evidence leaves no doubt */
+    cause_kind cause;
     muster_error summary;
-    evidence evidence[FINDING_MAX_EVIDENCE];
-    const char *fix; /* may be NULL */
+    word_list evidence; /* lines, each led by its label */
+    muster_error fix;
+    text details; /* lines too many to end a log with, such as stacks: printed before the rest */
+    char host[256];
+    bool has_rank;
+    int rank;
+    muster_error file;
 } finding;
 
-/* Adds a line of evidence, and returns it for error_format() to fill. NULL if there is no room. */
-muster_error *finding_add_evidence(finding *f, const char *label);
+/* Adds a line of evidence. The label is a word of at most four letters. */
+void finding_add_evidence(finding *f, const char *label, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Says where it happened. A rank below 0 is none. */
+void finding_place(finding *f, const char *host, int rank);
 
 /* Appends whole lines that are safe on a terminal. A finding with no summary adds nothing. */
 void finding_render(const finding *f, text *out);
+
+/* Adds it as an item of a JSON array. */
+void finding_write_json(const finding *f, text *json);
+
+void finding_clear(finding *f);
 
 #endif

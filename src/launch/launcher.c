@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "base/array.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "diagnose/signal_name.h"
-#include "launch/clock.h"
 #include "launch/notes.h"
 #include "launch/port.h"
 #include "launch/supervisor.h"

@@ -68,13 +68,13 @@ int port_reserve(int wanted, port *out, finding *problem)
     }
     if (!status && !lock_port(out))
         return 0;
-    int cause = errno;
+    int why = errno;
     port_release(out);
     if (wanted == 0)
-        return FAIL(&problem->summary, "cannot get a free port: %s", strerror(cause));
-    problem->cause = cause == EADDRINUSE ? "port-in-use" : NULL;
-    problem->fix = "leave out --master-port, and muster picks a free one";
-    return FAIL(&problem->summary, "cannot use port %d: %s", wanted, strerror(cause));
+        return FAIL(&problem->summary, "cannot get a free port: %s", strerror(why));
+    problem->cause = why == EADDRINUSE ? CAUSE_PORT_IN_USE : CAUSE_UNKNOWN;
+    error_format(&problem->fix, "leave out --master-port, and muster picks a free one");
+    return FAIL(&problem->summary, "cannot use port %d: %s", wanted, strerror(why));
 }
 
 void port_release(port *p)

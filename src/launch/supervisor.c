@@ -11,9 +11,9 @@
 #include <unistd.h>
 
 #include "base/array.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "diagnose/failure.h"
-#include "launch/clock.h"
 #include "launch/rank.h"
 #include "launch/sweep.h"
 

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "launch/clock.h"
+#include "base/clock.h"
 
 enum {
     /* Helpers such as tee and Python's resource tracker finish once their rank is gone. */

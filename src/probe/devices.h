@@ -4,6 +4,26 @@
 
 #include <stdint.h>
 
+enum {
+    DEVICES_MAX_GPUS = 256
+};
+
+typedef enum {
+    GPU_NONE,
+    GPU_NVIDIA,
+    GPU_AMD,
+} gpu_vendor;
+
+/* Plain data. GPU i is what torch calls cuda:i. */
+typedef struct {
+    gpu_vendor vendor;
+    int count;
+    char addresses[DEVICES_MAX_GPUS][16]; /* on the PCI bus, as sysfs names it; "" if unknown */
+} gpu_list;
+
+/* Lists the GPUs that devices_count_gpus() counts. */
+void devices_list_gpus(int root_fd, gpu_list *out);
+
 /* Counts the NVIDIA GPUs, or if there are none the AMD GPUs, whose device files this process may
  * open and that the *_VISIBLE_DEVICES variables leave. root_fd is the folder that stands for "/".
  * What cannot be read counts as no GPU. No driver is loaded. */

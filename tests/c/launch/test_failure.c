@@ -29,12 +29,13 @@ static rank_fate killed(int64_t at_ns, int signal_number, bool by_muster)
 static void assert_report(const rank_fate *ranks, int n_ranks, int stop_signal, int status,
                           const char *report)
 {
-    finding f = {.cause = NULL};
+    finding f = {0};
     assert_int_equal(failure_explain(&(job_fate){ranks, n_ranks, "n1", stop_signal}, &f), status);
     text lines = {0};
     finding_render(&f, &lines);
     assert_string_equal(text_view(&lines), report);
     text_clear(&lines);
+    finding_clear(&f);
 }
 
 TEST(success_says_nothing)

@@ -1,6 +1,6 @@
 /* The clock of deadlines and notes: the one behind Python's time.monotonic_ns(). */
-#ifndef MUSTER_LAUNCH_CLOCK_H
-#define MUSTER_LAUNCH_CLOCK_H
+#ifndef MUSTER_BASE_CLOCK_H
+#define MUSTER_BASE_CLOCK_H
 
 #include <stdint.h>
 #include <time.h>

@@ -1,0 +1,31 @@
+/* DeepSpeed's and Open MPI's hostfiles, DeepSpeed's filters on them, and its .deepspeed_env. */
+#ifndef MUSTER_PLACE_HOSTFILE_H
+#define MUSTER_PLACE_HOSTFILE_H
+
+#include "base/list.h"
+#include "base/words.h"
+
+typedef struct {
+    char *name;       /* never begins with a hyphen; may be user@host */
+    list slots;       /* the GPUs to use, by index; empty if the file gives no count */
+    bool is_narrowed; /* a filter has taken slots away */
+} host;
+
+/* Zero-initialise one, and release it with hostfile_clear(), after a failure too. */
+typedef struct {
+    host *hosts; /* in the file's order; at least one */
+    int count;
+} hostfile;
+
+int hostfile_read(const char *path, hostfile *out, muster_error *err);
+
+/* Keeps only, or takes away, HOST[:SLOT,...][@HOST...]. Fails if nothing would be left. */
+int hostfile_include(hostfile *h, const char *filter, muster_error *err);
+int hostfile_exclude(hostfile *h, const char *filter, muster_error *err);
+
+void hostfile_clear(hostfile *h);
+
+/* Sets the variables of .deepspeed_env, or of DS_ENV_FILE, from home and then from here. */
+int hostfile_read_variables(word_list *variables, muster_error *err);
+
+#endif

@@ -1,0 +1,18 @@
+/* Slurm's short forms for lists. */
+#ifndef MUSTER_PLACE_HOSTLIST_H
+#define MUSTER_PLACE_HOSTLIST_H
+
+#include "base/list.h"
+#include "base/words.h"
+
+enum {
+    HOSTLIST_MAX = 65536
+};
+
+/* Adds the hosts of "n[08-11,5],x", in order. */
+int hostlist_expand(const char *hosts, word_list *out, muster_error *err);
+
+/* Adds the counts of "3,1(x2)". */
+int hostlist_expand_counts(const char *counts, list *out, muster_error *err);
+
+#endif

@@ -1,0 +1,1 @@
+#include "place/package.h"

@@ -1,0 +1,30 @@
+/* A set of logical CPUs. */
+#ifndef MUSTER_PROBE_CPUS_H
+#define MUSTER_PROBE_CPUS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/text.h"
+
+enum {
+    CPUS_MAX = 4096
+};
+
+/* Plain data: zeroed, it is empty. */
+typedef struct {
+    uint64_t bits[CPUS_MAX / 64];
+} cpus;
+
+/* Those that the calling thread may run on; empty if that is unknown. */
+cpus cpus_allowed(void);
+
+/* Confines the calling thread. Safe between fork() and exec(). */
+int cpus_bind(const cpus *set);
+
+int cpus_count(const cpus *set);
+
+/* Appends the kernel's list form, such as "1-7,65-71". */
+void cpus_show(const cpus *set, text *out);
+
+#endif
