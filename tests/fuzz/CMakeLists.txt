@@ -1,8 +1,13 @@
-# ./run links these with libFuzzer. Every other build replays the seeds as a test.
+# ./run links each fuzz_NAME.c with libFuzzer. Every other build replays the seeds as a test.
 file(GLOB seeds CONFIGURE_DEPENDS seeds/*)
-foreach(target fuzz_hjson fuzz_config fuzz_manifest fuzz_safetensors)
-  add_executable(${target} ${target}.c)
-  target_link_libraries(${target} muster_config muster_store)
+file(GLOB sources CONFIGURE_DEPENDS fuzz_*.c)
+add_custom_target(fuzzers)
+foreach(source ${sources})
+  get_filename_component(target ${source} NAME_WE)
+  add_executable(${target} ${source})
+  add_dependencies(fuzzers ${target})
+  target_link_libraries(${target}
+    muster_config muster_store muster_diagnose muster_wire muster_place)
   if(MUSTER_SANITIZE MATCHES fuzzer)
     target_link_options(${target} PRIVATE -fsanitize=fuzzer)
   else()
