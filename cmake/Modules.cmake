@@ -7,3 +7,13 @@ function(muster_module name)
   list(TRANSFORM arg_USES PREPEND muster_)
   target_link_libraries(muster_${name} PUBLIC ${arg_USES} Threads::Threads m)
 endfunction()
+
+# muster_embed(TARGET FILE) lets TARGET's sources write {#include "FILE.inc"} for FILE's bytes. FILE
+# must be ASCII.
+function(muster_embed target file)
+  file(READ ${file} hex HEX)
+  string(REGEX REPLACE ".." "0x\\0," bytes "${hex}")
+  file(CONFIGURE OUTPUT ${file}.inc CONTENT "${bytes}\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()

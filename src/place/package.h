@@ -12,4 +12,7 @@ typedef struct {
 
 package package_find(void);
 
+/* The same, for a program in PREFIX/bin. */
+package package_find_under(const char *prefix);
+
 #endif
