@@ -17,18 +17,22 @@ typedef struct console console;
  * to exec. Unlabelled, lines still stay whole. NULL, with errno set, on failure. */
 console *console_open(int n_ranks, bool is_labelled);
 
+/* The columns that the longest label takes. */
+int console_label_width(int n_ranks);
+
 /* Takes any bytes that a rank wrote. n_bytes of 0 means that the stream has ended; after a restart
  * it may go on. */
 void console_take(console *c, int rank, stream s, const char *bytes, size_t n_bytes);
 
 /* Writes whole lines of muster's own to standard error, after all that was taken. */
-void console_say(console *c, const char *lines);
+void console_say(console *c, const char *said);
 
 /* Whether the reader is so far behind that the caller should hold the ranks back. */
 bool console_is_full(const console *c);
 
 /* A descriptor to poll for POLLIN, and what to call when it is ready. It is ready when an
- * unfinished line is due to be shown, when the console is no longer full, or when a write fails. */
+ * unfinished line is due to be shown, when the console is no longer full, when a write fails, and
+ * when a drain is complete. */
 int console_fd(const console *c);
 void console_serve(console *c);
 

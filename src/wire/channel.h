@@ -28,13 +28,15 @@ void channel_close(channel *c);
 void channel_announce(channel *c);
 void channel_await_announcement(channel *c);
 
-/* Queues a message and writes what it can. `body` may be NULL. A failure ends the channel. */
+/* Queues a message and writes what it can. `body` may be NULL. A failure ends the channel, once
+ * what the peer had sent has been read. */
 void channel_send(channel *c, int kind, const text *body);
 
 /* Sends an unread packet on, unchanged. */
 void channel_forward(channel *c, const packet *p);
 
-/* Fills in what to poll for. An entry that is not needed gets the descriptor -1. */
+/* Fills in what to poll for. An entry that is not needed gets the descriptor -1. Reading
+ * pauses while a MiB of messages waits to be received, which holds the peer back. */
 void channel_prepare(const channel *c, struct pollfd out[CHANNEL_N_POLLS]);
 
 /* Reads a bounded amount and writes, as the entries allow. Call it after every poll(), and at least
@@ -49,7 +51,8 @@ const char *channel_ending(const channel *c);
 
 size_t channel_count_queued(const channel *c);
 
-/* These two block. They return false if the channel ends or the time runs out; -1 is no limit. */
+/* These two block. They return false if the channel ends or the time runs out; -1 is no limit.
+ * Both serve the channel, and so end the last packet's life. */
 bool channel_await(channel *c, packet *out, int timeout_ms);
 bool channel_flush(channel *c, int timeout_ms);
 

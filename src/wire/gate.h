@@ -14,7 +14,7 @@ int gate_make_secret(char out[GATE_SECRET_SIZE], muster_error *err);
 
 typedef struct gate gate;
 
-/* Listens on the port, or on a free one for 0: on loopback, or on every address. The secret is any
+/* Listens on the port, or on a free one for 0: on 127.0.0.1, or on every address. The secret is any
  * string. Returns NULL, with errno set, on failure. */
 gate *gate_open(int port, bool is_loopback, const char *secret);
 
@@ -27,7 +27,8 @@ int gate_port(const gate *g);
 int gate_fd(const gate *g);
 
 /* Moves the handshakes on without blocking. Returns a caller that has proved itself, or NULL: call
- * it until then. Strangers cost bounded memory and descriptors, and cannot keep others out. */
+ * it until then. Strangers cost bounded memory and descriptors, and cannot keep others out.
+ * A caller may have given up meanwhile: its channel then ends with no message. */
 channel *gate_admit(gate *g);
 
 /* How many callers spoke the protocol with another secret. */
@@ -36,7 +37,7 @@ int gate_count_refused(const gate *g);
 typedef enum {
     GATE_ENTERED,
     GATE_ABSENT,      /* the host is there, but nothing listens */
-    GATE_UNREACHABLE, /* no such host, no route, or no answer in time */
+    GATE_UNREACHABLE, /* no such host, no route, no answer in time, or a crowded gate */
     GATE_FOREIGN,     /* another program listens, or a job with another secret */
 } gate_result;
 

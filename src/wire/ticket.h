@@ -20,6 +20,8 @@ typedef struct {
     int64_t started_s;  /* since 1970 */
 } ticket;
 
+bool ticket_is_id(const char *id);
+
 /* Appends it as one line of ASCII, which a variable can hold. */
 void ticket_write(const ticket *t, text *out);
 int ticket_parse(const char *line, ticket *out, muster_error *err);
