@@ -5,6 +5,10 @@
 #include "base/list.h"
 #include "base/words.h"
 
+enum {
+    HOSTFILE_MAX_SLOTS = 1024
+};
+
 typedef struct {
     char *name;       /* never begins with a hyphen; may be user@host */
     list slots;       /* the GPUs to use, by index; empty if the file gives no count */
@@ -17,9 +21,11 @@ typedef struct {
     int count;
 } hostfile;
 
+/* The path may be a pipe's. A message begins with the path, and the line if one is at fault. */
 int hostfile_read(const char *path, hostfile *out, muster_error *err);
 
-/* Keeps only, or takes away, HOST[:SLOT,...][@HOST...]. Fails if nothing would be left. */
+/* Keeps only, or takes away, HOST[:SLOT,...][@HOST...]. Fails if nothing would be left. Hosts and
+ * slots stay in the file's order. A message begins with the flag's name. */
 int hostfile_include(hostfile *h, const char *filter, muster_error *err);
 int hostfile_exclude(hostfile *h, const char *filter, muster_error *err);
 

@@ -9,7 +9,7 @@ enum {
     HOSTLIST_MAX = 65536
 };
 
-/* Adds the hosts of "n[08-11,5],x", in order. */
+/* Adds the hosts of "n[08-11,5],x", in order: at least one, and each as hostname.h asks. */
 int hostlist_expand(const char *hosts, word_list *out, muster_error *err);
 
 /* Adds the counts of "3,1(x2)". */

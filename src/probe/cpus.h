@@ -24,6 +24,21 @@ int cpus_bind(const cpus *set);
 
 int cpus_count(const cpus *set);
 
+/* The lowest that is at least `from`; -1 if there is none. */
+int cpus_next(const cpus *set, int from);
+
+bool cpus_has(const cpus *set, int cpu);
+bool cpus_equal(const cpus *a, const cpus *b);
+void cpus_add(cpus *set, int cpu);
+
+/* Union, intersection and difference, in place. */
+void cpus_add_all(cpus *set, const cpus *other);
+void cpus_keep(cpus *set, const cpus *other);
+void cpus_remove(cpus *set, const cpus *other);
+
+/* Reads the kernel's list form, as far as it is sound and below CPUS_MAX. */
+cpus cpus_parse(const char *list);
+
 /* Appends the kernel's list form, such as "1-7,65-71". */
 void cpus_show(const cpus *set, text *out);
 

@@ -21,12 +21,12 @@ typedef struct {
     char addresses[DEVICES_MAX_GPUS][16]; /* on the PCI bus, as sysfs names it; "" if unknown */
 } gpu_list;
 
-/* Lists the GPUs that devices_count_gpus() counts. */
+/* Lists the NVIDIA GPUs, or if there are none the AMD GPUs, whose device files this process may
+ * open and that the *_VISIBLE_DEVICES variables leave. root_fd is the folder that stands for "/".
+ * What cannot be read counts as no GPU, and with none the vendor is GPU_NONE. No driver is loaded.
+ */
 void devices_list_gpus(int root_fd, gpu_list *out);
 
-/* Counts the NVIDIA GPUs, or if there are none the AMD GPUs, whose device files this process may
- * open and that the *_VISIBLE_DEVICES variables leave. root_fd is the folder that stands for "/".
- * What cannot be read counts as no GPU. No driver is loaded. */
 int devices_count_gpus(int root_fd);
 
 /* The memory of the smallest GPU whose device file this process may open; 0 if that is unknown.

@@ -1,0 +1,109 @@
+/* .deepspeed_env. DeepSpeed hands each line to a shell, so people quote and comment as in one.
+ * A value may be a secret: no message quotes it. */
+#include "place/hostfile.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "place/reading.h"
+
+enum {
+    MAX_FILE_BYTES = 128 << 10
+};
+
+static size_t measure_name(const char *string)
+{
+    size_t n = 0;
+    while (string[n] == '_' || (n ? isalnum : isalpha)((unsigned char)string[n]))
+        n++;
+    return n;
+}
+
+static void cut_comment(char *string)
+{
+    for (char *hash = string; (hash = strchr(hash, '#')); hash++) {
+        if (hash > string && strchr(READING_BLANKS, hash[-1])) {
+            *hash = '\0';
+            return;
+        }
+    }
+}
+
+/* Reads, in place, a shell's word that begins with a quote. Returns what is wrong, or NULL. */
+static const char *unquote(char *value)
+{
+    char *to = value;
+    const char *from = value;
+    char quote = '\0';
+    for (; *from && (quote || !strchr(READING_BLANKS, *from)); from++) {
+        if (quote ? *from == quote : *from == '"' || *from == '\'') {
+            quote = (char)(quote ? '\0' : *from);
+            continue;
+        }
+        if (*from == '\\' && from[1] && (!quote || (quote == '"' && strchr("\"\\$`", from[1]))))
+            from++;
+        *to++ = *from;
+    }
+    from += strspn(from, READING_BLANKS);
+    bool has_more = *from && *from != '#';
+    *to = '\0';
+    if (quote)
+        return "has a quote that is not closed on its line";
+    return has_more ? "has more text after its quoted value; put it all in the quotes" : NULL;
+}
+
+static int read_variable(const origin *at, char *line, void *variables)
+{
+    size_t n_export = strlen("export");
+    if (strncmp(line, "export", n_export) == 0 && isblank((unsigned char)line[n_export]))
+        line = reading_trim(line + n_export);
+    const char *name = reading_trim(strsep(&line, "="));
+    if (!line)
+        return FAIL_AT(at, NULL, "has no '='; write NAME=VALUE");
+    if (!name[0] || name[measure_name(name)])
+        return FAIL_AT(at, name, "is not a variable's name; write NAME=VALUE");
+    char *value = line + strspn(line, READING_BLANKS);
+    if (*value == '"' || *value == '\'') {
+        const char *fault = unquote(value);
+        if (fault)
+            return FAIL_AT(at, name, "%s", fault);
+    } else {
+        cut_comment(line);
+        value = reading_trim(line);
+    }
+    words_set(variables, name, value);
+    return 0;
+}
+
+/* Returns how many files it read, or -1. */
+static int read_if_there(const char *folder, const char *name, word_list *variables,
+                         muster_error *err)
+{
+    text path = {0};
+    text_format(&path, "%s%s%s", folder, folder[0] ? "/" : "", name);
+    int n_read = path.failed ? FAIL_MEMORY(err) : access(text_view(&path), F_OK) == 0;
+    if (n_read > 0 && reading_walk(path.bytes, MAX_FILE_BYTES, read_variable, variables, err) < 0)
+        n_read = -1;
+    text_clear(&path);
+    return n_read;
+}
+
+int hostfile_read_variables(word_list *variables, muster_error *err)
+{
+    const char *chosen = getenv("DS_ENV_FILE");
+    bool is_chosen = chosen && chosen[0];
+    const char *name = is_chosen ? chosen : ".deepspeed_env";
+    const char *home = name[0] == '/' ? NULL : getenv("HOME");
+    int n_home = home && home[0] ? read_if_there(home, name, variables, err) : 0;
+    int n_here = n_home < 0 ? -1 : read_if_there("", name, variables, err);
+    if (n_here < 0)
+        return -1;
+    origin at = {"DS_ENV_FILE", 0, err};
+    if (is_chosen && n_home + n_here == 0)
+        return FAIL_AT(&at, name, "does not exist%s; name a file of NAME=VALUE lines, or unset it",
+                       home ? " here or in the home folder" : "");
+    return variables->failed ? FAIL_MEMORY(err) : 0;
+}
