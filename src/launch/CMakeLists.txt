@@ -1,4 +1,4 @@
-muster_module(launch USES diagnose place wire)
+muster_module(launch USES console diagnose place wire)
 
 # The program carries the ranks' start-up module within it, so that it needs no other file.
 file(READ sitecustomize.py hex HEX)

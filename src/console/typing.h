@@ -1,7 +1,7 @@
 /* Whether the user has answered a prompt. The terminal echoes the answer and its newline by itself,
  * and a rank reads it, so the only sign here is that the terminal has been read. */
-#ifndef MUSTER_LAUNCH_TYPING_H
-#define MUSTER_LAUNCH_TYPING_H
+#ifndef MUSTER_CONSOLE_TYPING_H
+#define MUSTER_CONSOLE_TYPING_H
 
 #include <stdbool.h>
 

@@ -1,9 +1,9 @@
 /* A thread that writes to the standard streams, in order, so that nobody else waits for a reader.
  * The streams are shared with other processes, so their flags are left as they are. */
-#ifndef MUSTER_LAUNCH_WRITER_H
-#define MUSTER_LAUNCH_WRITER_H
+#ifndef MUSTER_CONSOLE_WRITER_H
+#define MUSTER_CONSOLE_WRITER_H
 
-#include "launch/console.h"
+#include "console/console.h"
 
 typedef struct writer writer;
 

@@ -1,4 +1,4 @@
-#include "launch/typing.h"
+#include "console/typing.h"
 
 #include <sys/inotify.h>
 #include <termios.h>

@@ -1,13 +1,13 @@
 /* One terminal, file or pipe that many ranks write to. Finished lines go above; the last row may
  * hold one unfinished line, which is then open. Whatever else must be written first closes it: on a
  * terminal by erasing it, and elsewhere with a newline. Either way it is later written whole. */
-#ifndef MUSTER_LAUNCH_SCREEN_H
-#define MUSTER_LAUNCH_SCREEN_H
+#ifndef MUSTER_CONSOLE_SCREEN_H
+#define MUSTER_CONSOLE_SCREEN_H
 
 #include <sys/queue.h>
 
 #include "base/text.h"
-#include "launch/typing.h"
+#include "console/typing.h"
 
 enum {
     /* A longer line is no prompt or bar: it is not shown until it is finished. */

@@ -1,5 +1,5 @@
 /* Which screen a stream goes to, and when an unfinished line is shown. */
-#include "launch/console.h"
+#include "console/console.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -12,8 +12,8 @@
 
 #include "base/array.h"
 #include "base/clock.h"
-#include "launch/lines.h"
-#include "launch/writer.h"
+#include "console/lines.h"
+#include "console/writer.h"
 
 #define LABEL "[rank %d] "
 

@@ -1,4 +1,4 @@
-#include "launch/screen.h"
+#include "console/screen.h"
 
 #include <limits.h>
 #include <string.h>

@@ -3,10 +3,10 @@
  * The label is written again wherever the rank returns to the start of a line. Moves of the cursor
  * are only counted until text follows: a nested bar that steps up and down again never leaves its
  * row, and so survives other ranks' lines. */
-#ifndef MUSTER_LAUNCH_LINES_H
-#define MUSTER_LAUNCH_LINES_H
+#ifndef MUSTER_CONSOLE_LINES_H
+#define MUSTER_CONSOLE_LINES_H
 
-#include "launch/screen.h"
+#include "console/screen.h"
 
 enum {
     LINES_MAX_BYTES = 1 << 20 /* a longer line is broken */

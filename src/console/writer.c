@@ -1,4 +1,4 @@
-#include "launch/writer.h"
+#include "console/writer.h"
 
 #include <errno.h>
 #include <poll.h>

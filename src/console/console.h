@@ -1,6 +1,6 @@
 /* The ranks' output on this process's standard streams: whole lines, labelled by rank. */
-#ifndef MUSTER_LAUNCH_CONSOLE_H
-#define MUSTER_LAUNCH_CONSOLE_H
+#ifndef MUSTER_CONSOLE_CONSOLE_H
+#define MUSTER_CONSOLE_CONSOLE_H
 
 #include <stdbool.h>
 #include <stddef.h>

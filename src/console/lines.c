@@ -1,4 +1,4 @@
-#include "launch/lines.h"
+#include "console/lines.h"
 
 #include <stdlib.h>
 #include <string.h>

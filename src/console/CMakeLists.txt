@@ -1,0 +1,1 @@
+muster_module(console USES base)
