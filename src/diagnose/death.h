@@ -23,6 +23,9 @@ typedef struct {
     const char *exception; /* "Type: message", on one line */
     const char *traceback; /* as Python prints it; "" too if the rank has printed it itself */
 
+    /* The end of its standard error, where a library says why it aborts; NULL if unknown. */
+    const char *last_words;
+
     const char *trap_path; /* what inside/trap.py was given; NULL without it */
     const oom_mark *oom;   /* made before the rank started */
     bool is_debugged;      /* by --debug, so a GPU's fault is raised at its own line */
