@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(muster VERSION ${version} LANGUAGES C)
 
 option(MUSTER_TESTS "Build the C tests, which need cmocka" OFF)
+option(MUSTER_DIST "Install the program and the Python package as one folder" OFF)
 option(MUSTER_WERROR "Treat warnings as errors" OFF)
 set(MUSTER_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 

@@ -5,14 +5,16 @@ VENV ?= .venv
 PYTHON ?= python3
 export VENV PYTHON
 
-PARTS := lint c variants fuzz install python wheel
+# Two run at a time, so the long ones come first.
+PARTS := python c cluster lint wheel fuzz variants dist install
 PART_TARGETS := $(addprefix test-,$(PARTS))
 
-.PHONY: help demo test $(PART_TARGETS) test-gpu bench fuzz kills format clean
+.PHONY: help demo dist test $(PART_TARGETS) test-gpu bench fuzz kills format clean
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo       train a small GPT on 2 ranks'
+	@echo 'make dist       build dist/muster, which can be moved and needs no pip'
 	@echo 'make test       run every test and check'
 	@echo 'make test-PART  run one part: $(PARTS)'
 	@echo 'make test-gpu   run the engine on a GPU, offline, with PYTHON as it is'
@@ -23,7 +25,7 @@ help:
 	@echo 'make clean      remove build/'
 	@echo 'Add VENV=/path to use an existing environment in place of .venv.'
 
-demo test-gpu bench fuzz kills format:
+demo dist test-gpu bench fuzz kills format:
 	@scripts/$@
 
 test:

@@ -1,8 +1,19 @@
-# What is installed: into a wheel, or by `cmake --install`.
+# What is installed: into a wheel, into the folder of `make dist`, or by `cmake --install`.
 if(SKBUILD)
   # A wheel cannot hold links, so the library has one name and no version.
   install(TARGETS muster LIBRARY DESTINATION muster/native)
   install(TARGETS muster_program RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  return()
+endif()
+
+if(MUSTER_DIST)
+  # src/place/package.c finds the package from the program.
+  install(TARGETS muster_program RUNTIME DESTINATION bin)
+  install(DIRECTORY python/muster DESTINATION python
+    FILES_MATCHING PATTERN *.py PATTERN py.typed PATTERN __pycache__ EXCLUDE)
+  install(TARGETS muster LIBRARY DESTINATION python/muster/native)
+  install(DIRECTORY docs examples DESTINATION . PATTERN __pycache__ EXCLUDE)
+  install(FILES LICENSE README.md DESTINATION .)
   return()
 endif()
 

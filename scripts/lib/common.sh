@@ -4,8 +4,9 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
 # A shell leaves the tilde of `make demo VENV=~/env` alone.
-VENV=${VENV:-.venv}
-VENV=$(realpath --canonicalize-missing --no-symlinks "${VENV/#\~\//$HOME/}")
+absolute() { realpath --canonicalize-missing --no-symlinks "${1/#\~\//$HOME/}"; }
+
+VENV=$(absolute "${VENV:-.venv}")
 PYTHON=${PYTHON:-python3}
 PYTHON=${PYTHON/#\~\//$HOME/}
 BUILD=$PWD/build
@@ -37,11 +38,24 @@ quietly() {
     return 1
 }
 
-# build_c NAME [CMAKE_FLAG...] builds everything in build/NAME.
-build_c() {
+# exclusively LOCK COMMAND... keeps parts that run side by side from doing one thing together. The
+# command does not inherit the lock, which a daemon that it starts would hold for ever. Where the
+# file system has no locks, it just runs.
+exclusively() {
+    mkdir -p "$BUILD/locks"
+    (
+        flock 9 2>/dev/null || true
+        ("${@:2}") 9>&-
+    ) 9>"$BUILD/locks/$1"
+}
+
+compile() {
     quietly cmake -S . -B "$BUILD/$1" "${@:2}"
     quietly cmake --build "$BUILD/$1" --parallel "$JOBS"
 }
+
+# build_c NAME [CMAKE_FLAG...] builds everything in build/NAME.
+build_c() { exclusively "build-$1" compile "$@"; }
 
 # with_fixed_addresses COMMAND... Old sanitizers crash at random on kernels that randomise more
 # address bits than they expect, so that is turned off where the system allows it.
@@ -58,5 +72,7 @@ list_sources() {
 
 # shellcheck source=scripts/lib/system.sh
 source scripts/lib/system.sh
+# shellcheck source=scripts/lib/conda.sh
+source scripts/lib/conda.sh
 # shellcheck source=scripts/lib/python.sh
 source scripts/lib/python.sh

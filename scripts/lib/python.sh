@@ -70,8 +70,7 @@ hash_sources() {
         sort -z | xargs -0 sha256sum | sha256sum
 }
 
-# need_muster EXTRA installs muster with that extra, unless these very sources are installed.
-need_muster() {
+install_muster() {
     local system=(gcc libc6-dev) stamp=$VENV/.muster-$1 sources
     [[ -x $VENV/bin/python ]] || system+=(python3)
     need_packages "${system[@]}"
@@ -83,10 +82,18 @@ need_muster() {
         return
     fi
     say "installing muster into $VENV"
-    pip_install "$VENV" ".[$1]"
+    # Most modules of torch and transformers are never imported. Python compiles the others once.
+    pip_install "$VENV" --no-compile ".[$1]"
     echo "$sources" >"$stamp"
     # The other extra still holds, if it was installed from the same sources.
     grep -lZF "$sources" "$VENV"/.muster-* | xargs -0 touch
+}
+
+# need_muster EXTRA installs muster with that extra, unless these very sources are installed.
+need_muster() {
+    exclusively venv install_muster "$1"
+    # Or every process would compile torch's modules anew.
+    unset PYTHONDONTWRITEBYTECODE
 }
 
 # make_layer FOLDER BASE makes a venv that sees BASE's packages behind its own, and so shares its

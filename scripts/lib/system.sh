@@ -12,6 +12,14 @@ has_package() {
     qemu-user) have qemu-x86_64 && have qemu-aarch64 ;;
     gcc-aarch64-linux-gnu) have aarch64-linux-gnu-gcc ;;
     libc6-dev-arm64-cross) CC=aarch64-linux-gnu-gcc has_header stdio.h ;;
+    slurmctld | slurmd) [[ -x /usr/sbin/$1 ]] ;;
+    slurm-client) [[ -x /usr/bin/srun ]] ;;
+    munge) [[ -x /usr/sbin/munged ]] ;;
+    iproute2) PATH=$PATH:/usr/sbin:/sbin have ip ;;
+    openssh-server) [[ -x /usr/sbin/sshd ]] ;;
+    openssh-client) [[ -x /usr/bin/ssh ]] ;;
+    openmpi-bin) [[ -x /usr/bin/mpirun ]] ;;
+    busybox-static) have busybox && ! ldd "$(command -v busybox)" &>/dev/null ;;
     libclang-rt-dev)
         echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' |
             clang -fsanitize=fuzzer,address -x c -o /dev/null - 2>/dev/null
@@ -33,6 +41,12 @@ apt_get() {
         apt-get -o DPkg::Lock::Timeout=120 "$@" </dev/null
 }
 
+apt_install() {
+    # One broken source makes the update fail, though the others may serve.
+    apt_get update || true
+    apt_get install --yes --no-install-recommends "$@"
+}
+
 # try_packages NAME... installs what is missing if it may; else says how, and fails.
 try_packages() {
     local missing=() name
@@ -42,9 +56,7 @@ try_packages() {
     ((${#missing[@]})) || return 0
     if have apt-get && { ((EUID == 0)) || sudo -n true 2>/dev/null; }; then
         say "installing ${missing[*]}"
-        # One broken source makes the update fail, though the others may serve.
-        apt_get update || true
-        apt_get install --yes --no-install-recommends "${missing[@]}" && return
+        exclusively apt apt_install "${missing[@]}" && return
     fi
     printf '%s\n' "Missing: ${missing[*]}. On Debian or Ubuntu, install with" \
         "    sudo apt-get install ${missing[*]}" \
