@@ -1,6 +1,6 @@
 """Trains a small GPT on the characters of muster's own manual, and lets it write.
 
-muster run -n 2 examples/demo.py [--text FILE] [--steps N]
+muster run -n 2 examples/demo.py [--text FILE] [--steps N] [--checkpoints DIR]
 """
 
 import argparse
@@ -70,7 +70,7 @@ def read_text(paths: list[Path]) -> str:
     return text
 
 
-def configure(n_steps: int) -> dict[str, object]:
+def configure(n_steps: int, steps_per_print: int | None) -> dict[str, object]:
     schedule = {"warmup_num_steps": n_steps // 10, "total_num_steps": n_steps, "cos_min_ratio": 0.1}
     return {
         "train_micro_batch_size_per_gpu": 12,
@@ -78,14 +78,32 @@ def configure(n_steps: int) -> dict[str, object]:
         "scheduler": {"type": "WarmupCosineLR", "params": schedule},
         "zero_optimization": {"stage": 2},
         "gradient_clipping": 1.0,
-        "steps_per_print": max(n_steps // 12, 1),
+        "steps_per_print": steps_per_print or max(n_steps // 12, 1),
     }
+
+
+def train(engine: muster.Engine, windows: Tensor, n_steps: int, checkpoints: Path | None) -> None:
+    # A checkpoint holds the random state, so the batches go on as they would have.
+    if checkpoints and engine.load_checkpoint(checkpoints)[0] and engine.global_rank == 0:
+        print(f"Resuming after step {engine.global_steps}")
+    while engine.global_steps < n_steps and not (checkpoints and engine.should_stop):
+        chosen = torch.randint(len(windows), (engine.train_micro_batch_size_per_gpu(),))
+        batch = windows[chosen].to(engine.device)
+        loss = functional.cross_entropy(engine(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
+        engine.backward(loss)
+        engine.step()
+        if checkpoints and engine.global_steps % 200 == 0:
+            engine.save_checkpoint(checkpoints, background=True, keep=2)
+    if checkpoints:
+        engine.save_checkpoint(checkpoints, keep=2)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", type=Path, help="a UTF-8 file to learn from instead")
     parser.add_argument("--steps", type=int, default=900)
+    parser.add_argument("--print-every", type=int, metavar="STEPS")
+    parser.add_argument("--checkpoints", type=Path, help="a folder to save in, and to resume from")
     args = parser.parse_args()
     manual = [*sorted(ROOT.glob("docs/*.md")), ROOT / "README.md"]
     text = read_text([args.text] if args.text else manual)
@@ -97,16 +115,14 @@ def main() -> None:
     if 0 < torch.cuda.device_count() < int(os.environ.get("LOCAL_WORLD_SIZE", 1)):
         torch.distributed.init_process_group("gloo")
     torch.manual_seed(0)
-    engine, *_ = muster.initialize(model=Gpt(len(alphabet)), config=configure(args.steps))
+    config = configure(args.steps, args.print_every)
+    engine, *_ = muster.initialize(model=Gpt(len(alphabet)), config=config)
     torch.manual_seed(engine.global_rank)
-    for _ in range(args.steps):
-        chosen = torch.randint(len(windows), (engine.train_micro_batch_size_per_gpu(),))
-        batch = windows[chosen].to(engine.device)
-        loss = functional.cross_entropy(engine(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
-        engine.backward(loss)
-        engine.step()
+    train(engine, windows, args.steps, args.checkpoints)
 
-    if engine.global_rank == 0:
+    if engine.global_rank == 0 and engine.global_steps < args.steps:
+        print(f"Stopped after step {engine.global_steps}; the same command goes on from there")
+    elif engine.global_rank == 0:
         written = continue_text(engine, tokens[:8].to(engine.device), 300)
         characters = list(alphabet)
         print("\nA sample:\n" + "".join(characters[index] for index in written.tolist()))

@@ -100,6 +100,21 @@ def forever(loader: Iterable[Tensor]) -> Iterator[Tensor]:
         yield from loader
 
 
+def train(
+    engine: muster.Engine, batches: Iterator[Tensor], n_steps: int, checkpoints: Path | None
+) -> None:
+    if checkpoints and engine.load_checkpoint(checkpoints)[0] and engine.global_rank == 0:
+        print(f"Resuming after step {engine.global_steps}")
+    while engine.global_steps < n_steps and not (checkpoints and engine.should_stop):
+        batch = next(batches).to(engine.device)
+        engine.backward(engine(batch, labels=batch, use_cache=False).loss)
+        engine.step()
+        if checkpoints and engine.was_step_applied() and engine.global_steps % 10 == 0:
+            engine.save_checkpoint(checkpoints, background=True, keep=2)
+    if checkpoints:
+        engine.save_checkpoint(checkpoints, keep=2)
+
+
 def show_sample(model: Any, tokenizer: Any, opening: str, longest: int) -> None:
     prompt = tokenizer(opening, return_tensors="pt")["input_ids"][:, : longest // 2]
     prompt = prompt.to(model.device)
@@ -131,18 +146,11 @@ def main() -> None:
     engine, _, loader, _ = muster.initialize(
         model=model.train(), training_data=samples, config=args.config or configure(args)
     )
-    if args.checkpoints:
-        engine.load_checkpoint(args.checkpoints)
-    batches = forever(loader)
-    while engine.global_steps < args.steps:
-        batch = next(batches).to(engine.device)
-        engine.backward(engine(batch, labels=batch, use_cache=False).loss)
-        engine.step()
-        if args.checkpoints and engine.was_step_applied() and engine.global_steps % 10 == 0:
-            engine.save_checkpoint(args.checkpoints, background=True, keep=2)
-    engine.wait_for_checkpoint()
+    train(engine, forever(loader), args.steps, args.checkpoints)
 
-    if engine.global_rank == 0:
+    if engine.global_rank == 0 and engine.global_steps < args.steps:
+        print(f"Stopped after step {engine.global_steps}; the same command goes on from there")
+    elif engine.global_rank == 0:
         if args.output:
             model.save_pretrained(args.output)
             tokenizer.save_pretrained(args.output)

@@ -13,7 +13,7 @@ from muster.checkpoint import load, plain, save
 from muster.checkpoint.writer import Writer
 from muster.loader import Loader
 from muster.mesh import Mesh
-from muster.native.engine import Boundary, Ledger, Phase
+from muster.native.engine import Boundary, Ledger, Phase, heed_stop, listen_for_stop
 from muster.native.library import Error
 from muster.native.store import Folder
 from muster.progress import Progress
@@ -52,7 +52,10 @@ class Engine(torch.nn.Module):
         self._has_stepped = False
         self._awaits_step = False
         self._is_accumulating = False
+        self._should_stop = False
         self._show_scaling()
+        if self._executor:
+            listen_for_stop()
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -108,13 +111,16 @@ class Engine(torch.nn.Module):
         self._progress.report(lr)
 
     def _update(self, executor: Executor) -> None:
-        sum_of_squares, totals = executor.settle(self._progress.take_losses())
+        mine = float(listen_for_stop()), *self._progress.take_losses()
+        sum_of_squares, (n_asked_to_stop, *totals) = executor.settle(mine)
+        self._should_stop = n_asked_to_stop > 0
         self._end_micro_step()
         self._is_accumulating = False
         try:
             self._ledger.judge(sum_of_squares)
         finally:
             self._progress.add_totals(*totals)
+            self._mesh.pace.note_update(self.global_steps, self.global_samples)
             self._show_scaling()
             if self._ledger.overflowed:
                 executor.skip()
@@ -183,6 +189,7 @@ class Engine(torch.nn.Module):
         if result[0] is not None:
             self._has_stepped = self._awaits_step = self._is_accumulating = False
             self._progress.restart()
+            self._mesh.pace.restart(self.global_steps)
             self._show_scaling()
         return result
 
@@ -233,6 +240,14 @@ class Engine(torch.nn.Module):
     def get_lr(self) -> list[float]:
         groups = self.optimizer.param_groups if self.optimizer else []
         return [float(group.get("lr") or 0) for group in groups]
+
+    @property
+    def should_stop(self) -> bool:
+        """Whether a signal has asked any rank to save and leave. It turns true on all ranks at the
+        same update. Once a script has read it, SIGTERM leaves the ending to the script."""
+        if self._executor:
+            heed_stop()
+        return self._should_stop
 
     @property
     def micro_steps(self) -> int:

@@ -16,6 +16,7 @@ from torch import Tensor
 from muster.device import Device, open_device
 from muster.native.engine import Identity, compare_descriptions
 from muster.native.library import Error
+from muster.pace import Pace
 
 _SAME_JOB = "all need the same configuration and model"
 
@@ -30,12 +31,14 @@ class Mesh:
         self.n_ranks = dist.get_world_size()
         self.local_rank = local_rank
         self.backend = _backend_for(device.torch_device)
+        self.pace = Pace(device)
 
     def combine(self, values: Tensor, op: "dist.ReduceOp.RedOpType" = dist.ReduceOp.SUM) -> Tensor:
         """Reduces a small tensor over ranks, for the host to read. It waits for the device."""
         values = values.to(self.device.torch_device)
         if self.n_ranks > 1:
-            dist.all_reduce(values, op, self.group)
+            with self.pace.waiting():
+                dist.all_reduce(values, op, self.group)
         self.device.synchronize()
         return values.cpu()
 

@@ -82,7 +82,7 @@ static rank_pace read_pace(const hjson_value *pace)
         .n_updates = amount_at(pace, "updates"),
         .n_samples = amount_at(pace, "samples"),
         .seconds = amount_at(pace, "seconds"),
-        .waited_s = amount_at(pace, "waited"),
+        .own_s = amount_at(pace, "own"),
     };
 }
 

@@ -28,7 +28,8 @@ typedef struct {
 /* The latest updates of muster's engine. */
 typedef struct {
     int64_t step; /* -1 without one */
-    double n_updates, n_samples, seconds, waited_s;
+    double n_updates, n_samples, seconds;
+    double own_s; /* of an update, without its waits for other ranks */
 } rank_pace;
 
 typedef struct {

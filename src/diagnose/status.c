@@ -19,11 +19,6 @@ typedef struct {
     double others_own_s;             /* the mean of all but the slowest; NaN if it is alone */
 } job_pace;
 
-static double own_s(const rank_pace *p)
-{
-    return fmax(p->seconds - p->waited_s, 0) / p->n_updates;
-}
-
 static job_pace find_pace(const survey *s)
 {
     job_pace pace = {0};
@@ -35,12 +30,12 @@ static job_pace find_pace(const survey *s)
             pace.last = look;
         if (p->step < 0 || p->n_updates < 1 || p->seconds <= 0)
             continue;
-        if (!pace.slowest || own_s(p) > own_s(&pace.slowest->pace))
+        if (!pace.slowest || p->own_s > pace.slowest->pace.own_s)
             pace.slowest = look;
-        sum_s += own_s(p);
+        sum_s += p->own_s;
         count++;
     }
-    pace.others_own_s = count > 1 ? (sum_s - own_s(&pace.slowest->pace)) / (count - 1) : NAN;
+    pace.others_own_s = count > 1 ? (sum_s - pace.slowest->pace.own_s) / (count - 1) : NAN;
     return pace;
 }
 
@@ -98,7 +93,7 @@ static void add_pace(const job_pace *pace, text *out)
         text_format(out, "\nslowest: rank %d on ", pace->slowest->rank);
         add_printable(out, pace->slowest->seen->host);
         text_format(out, ", with %.0f ms a step of its own; the others average %.0f ms",
-                    1e3 * own_s(&pace->slowest->pace), 1e3 * pace->others_own_s);
+                    1e3 * pace->slowest->pace.own_s, 1e3 * pace->others_own_s);
     }
     text_add(out, "\n");
 }

@@ -308,10 +308,7 @@ def write_stacks() -> str:
 
 def read_pace() -> "Facts":
     """The engine's latest updates: see muster/pace.py."""
-    marks = list(sys.modules["muster.pace"].MARKS)
-    spans = (last - first for first, last in zip(marks[0], marks[-1], strict=True))
-    names = "updates", "samples", "seconds", "waited"
-    return {"step": marks[-1][0], **dict(zip(names, spans, strict=True))}
+    return dict(sys.modules["muster.pace"].latest)
 
 
 def take_look() -> "Facts":

@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +22,37 @@ engine.backward(engine(torch.ones(1)))
 engine.step()
 torch.distributed.barrier()
 print("weight", model.weight.item(), engine.global_rank, engine.local_rank, engine.device)
+"""
+
+# Runs an example, in which rank 1 alone gets a SIGTERM in its 12th update.
+INTERRUPTED = """
+import os, runpy, signal, sys, muster
+step = muster.Engine.step
+def interrupted_step(engine):
+    if (engine.global_rank, engine.global_steps) == (1, 11):
+        os.kill(os.getpid(), signal.SIGTERM)
+    step(engine)
+muster.Engine.step = interrupted_step
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+HEEDLESS_SCRIPT = """
+import multiprocessing, os, signal, time, torch, muster
+config = {"train_batch_size": 1, "optimizer": {"type": "sgd", "params": {"lr": 0.1}}}
+engine, *_ = muster.initialize(model=torch.nn.Linear(1, 1), config=config)
+os.setpgid(0, 0)
+multiprocessing.set_start_method("fork")
+loader = torch.utils.data.DataLoader(torch.ones(8, 1), num_workers=1)
+for batch in loader:
+    os.killpg(0, signal.SIGUSR1)
+    engine.backward(engine(batch))
+    engine.step()
+child = multiprocessing.Process(target=time.sleep, args=(200,))
+child.start(); child.terminate(); child.join()
+os.kill(os.getpid(), signal.SIGTERM)
+print("steps", engine.global_steps, "child", child.exitcode, flush=True)
+time.sleep(200)
 """
 
 
@@ -50,12 +82,26 @@ def test_one_process_needs_no_launcher(tmp_path):
     assert "4 tasks were started without RANK" in job.stderr
 
 
-def test_the_demo_learns():
-    job = run("muster", "run", "-n", "2", EXAMPLES / "demo.py", "--steps", "36")
+def test_a_script_that_never_reads_should_stop_dies_of_sigterm_alone():
+    job = run(sys.executable, "-c", HEEDLESS_SCRIPT)
+    assert job.stdout.endswith("steps 8 child -15\n"), job.stderr
+    assert job.returncode == -signal.SIGTERM
+
+
+def test_the_demo_learns_and_goes_on_after_a_sigterm_as_if_unbroken(tmp_path):
+    start, demo = ["muster", "run", "-n", "2"], [EXAMPLES / "demo.py", "--steps", "36"]
+    job = run(*start, *demo)
     found = losses(job)
     assert len(found) == 12
     assert found[-1] < found[0] - 1
     assert len(job.stdout.partition("A sample:\n")[2]) > 300
+
+    (tmp_path / "interrupted.py").write_text(INTERRUPTED)
+    demo += ["--checkpoints", tmp_path / "saved"]
+    first, second = run(*start, tmp_path / "interrupted.py", *demo), run(*start, *demo)
+    assert "Stopped after step 12;" in first.stdout
+    assert losses(first) + losses(second) == found
+    assert second.stdout.partition("A sample:\n")[2] == job.stdout.partition("A sample:\n")[2]
 
 
 @pytest.fixture
@@ -82,8 +128,10 @@ def test_finetuning_saves_a_model_that_knows_the_text(small_gpt2, tmp_path):
     text, tuned = tmp_path / "my text.txt", tmp_path / "tuned"
     text.write_bytes(codecs.BOM_UTF8 + TEXT.replace("\n", "\r\n").encode())
     arguments = ["--model", small_gpt2, "--text", text, "--output", tuned, "--lr", "1e-2"]
+    arguments += ["--checkpoints", tmp_path / "saved"]
     job = run("muster", "run", "-n", "2", EXAMPLES / "finetune.py", *arguments)
     found = losses(job)
+    assert (tmp_path / "saved/latest").read_text().strip() == "global_step30"
     assert "ZeRO stage 2" in job.stdout
     assert "AdamW on muster's kernels" in job.stdout
     tokens = transformers.AutoTokenizer.from_pretrained(tuned)(TEXT, return_tensors="pt").input_ids

@@ -8,6 +8,9 @@ from muster.native.config import Config
 from muster.native.library import OUT, Fallible, Function, counts, encode, fetch_string, take_string
 from muster.native.plan import Storage
 
+# How long a SIGTERM spares a script that has never read should_stop.
+_GRACE_MS = 5000
+
 
 class Identity(Structure):
     c_name = "rank_identity"
@@ -122,6 +125,13 @@ def compare_descriptions(first: tuple[str, str], second: tuple[str, str], advice
     _compare(*map(encode, (*first, *second, advice)))
 
 
+def listen_for_stop() -> bool:
+    """Whether a signal has asked this process to stop."""
+    return bool(_listen_for_stop(_GRACE_MS))
+
+
+heed_stop = Function("muster_stop_heed", None)
+_listen_for_stop = Function("muster_stop_listen", c_bool, c_int64)
 _IDENTITY, _LEDGER, _CONFIG = POINTER(Identity), POINTER(Ledger), c_void_p
 _read_identity = Fallible("muster_identity_read", _IDENTITY)
 _choose_gpu = Fallible("muster_identity_choose_gpu", _IDENTITY, c_int64, c_bool, result=c_int64)

@@ -15,11 +15,6 @@ from muster.native.plan import Layout
 Wait = Callable[[], object]
 
 
-def _await_all(works: Iterable[Any]) -> None:
-    for work in works:
-        work.wait()
-
-
 class Collectives:
     """What any backend can do on any device. It is all that stage 0 or a lone rank needs."""
 
@@ -36,7 +31,7 @@ class Collectives:
         )
 
         def finish() -> None:
-            _await_all(works)
+            self._await_all(works)
             if (own := self._own(whole)).data_ptr() != out.data_ptr():
                 out.copy_(own)
 
@@ -48,7 +43,12 @@ class Collectives:
             dist.broadcast(shard, rank, self._mesh.group, async_op=True)
             for rank, shard in enumerate(self._cut(whole))
         ]
-        return lambda: _await_all(works)
+        return lambda: self._await_all(works)
+
+    def _await_all(self, works: Iterable[Any]) -> None:
+        with self._mesh.pace.waiting():
+            for work in works:
+                work.wait()
 
     def _cut(self, whole: Tensor) -> tuple[Tensor, ...]:
         return whole.chunk(self._layout.n_shards)
@@ -63,12 +63,12 @@ class NativeCollectives(Collectives):
     def reduce(self, whole: Tensor, out: Tensor, slot: int) -> Wait:
         start = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
         work = start(out, whole, group=self._mesh.group, async_op=True)
-        return lambda: _await_all([work])
+        return lambda: self._await_all([work])
 
     def gather(self, whole: Tensor) -> Wait:
         start = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
         work = start(whole, self._own(whole), group=self._mesh.group, async_op=True)
-        return lambda: _await_all([work])
+        return lambda: self._await_all([work])
 
 
 class PairwiseCollectives(Collectives):
@@ -112,7 +112,7 @@ class PairwiseCollectives(Collectives):
         works = self._exchange((shards[peer] for peer in self._peers), incoming)
 
         def finish() -> None:
-            _await_all(works)
+            self._await_all(works)
             for term in terms:
                 out.add_(term)
 
@@ -122,7 +122,7 @@ class PairwiseCollectives(Collectives):
         shards = self._cut(whole)
         outgoing = [shards[self._mesh.rank]] * len(self._peers)
         works = self._exchange(outgoing, (shards[peer] for peer in self._peers))
-        return lambda: _await_all(works)
+        return lambda: self._await_all(works)
 
 
 def choose_collectives(mesh: Mesh, layout: Layout) -> Collectives:
