@@ -30,7 +30,9 @@ def _library() -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:
-        raise Error(f"cannot load muster's library ({error}); install muster with pip") from None
+        is_too_new = "GLIBC_" in str(error)
+        fix = "for an older system, use `make dist`" if is_too_new else "install muster with pip"
+        raise Error(f"cannot load muster's library ({error}); {fix}") from None
 
 
 class Function:
