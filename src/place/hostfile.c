@@ -33,27 +33,25 @@ static const char *skip_slots_key(const char *word)
     return *sign == '=' ? skip_blanks(sign + 1) : NULL;
 }
 
-/* Reads what follows a host's name, and returns 0 for nothing. Other words are passed over only
- * beside a count, or "slot=4" would be taken for none. */
+/* Reads what follows a host's name, and returns 0 for nothing. As in DeepSpeed, words after the
+ * count, such as Open MPI's max_slots=8, are passed over. */
 static int count_slots(const origin *at, const char *words)
 {
-    int64_t n_slots = 0;
-    for (const char *word = words; *word;
-         word = skip_blanks(word + strcspn(word, READING_BLANKS))) {
-        const char *next = skip_slots_key(word);
-        if (!next)
-            continue;
-        if (n_slots)
-            return FAIL_AT(at, words, "gives slots twice; write one HOST slots=N on a line");
-        n_slots = reading_take_number(&next);
-        if (n_slots < 1 || n_slots > HOSTFILE_MAX_SLOTS || (*next && skip_blanks(next) == next))
-            return FAIL_AT(at, word,
-                           "needs a whole number from 1 to %d; to leave a host out, begin its "
-                           "line with #",
-                           HOSTFILE_MAX_SLOTS);
-    }
-    if (words[0] && !n_slots)
+    if (!words[0])
+        return 0;
+    const char *next = skip_slots_key(words);
+    if (!next)
         return FAIL_AT(at, words, "follows the host's name; write HOST slots=N, or HOST alone");
+    int64_t n_slots = reading_take_number(&next);
+    if (n_slots < 1 || n_slots > HOSTFILE_MAX_SLOTS || (*next && skip_blanks(next) == next))
+        return FAIL_AT(at, words,
+                       "needs a whole number from 1 to %d; to leave a host out, begin its line "
+                       "with #",
+                       HOSTFILE_MAX_SLOTS);
+    for (; *(next = skip_blanks(next)); next += strcspn(next, READING_BLANKS)) {
+        if (skip_slots_key(next))
+            return FAIL_AT(at, words, "gives slots twice; write one HOST slots=N on a line");
+    }
     return (int)n_slots;
 }
 

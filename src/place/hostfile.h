@@ -31,7 +31,9 @@ int hostfile_exclude(hostfile *h, const char *filter, muster_error *err);
 
 void hostfile_clear(hostfile *h);
 
-/* Sets the variables of .deepspeed_env, or of DS_ENV_FILE, from home and then from here. */
+/* Sets the variables of .deepspeed_env, or of DS_ENV_FILE, from home and then from here.
+ * A $NAME that begins a path, or that is the variable being set, is taken from *variables or else
+ * from this process. */
 int hostfile_read_variables(word_list *variables, muster_error *err);
 
 #endif

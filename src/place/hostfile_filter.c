@@ -28,10 +28,11 @@ static int fail_unknown(const selection *s, const char *name)
 {
     const char *nearest = NULL;
     int fewest = SUGGEST_FAR;
+    size_t n_bytes = strlen(name);
     for (int i = 0; i < s->h->count; i++) {
         const char *full = s->h->hosts[i].name;
         const char *machine = hostname_machine(full);
-        if (full + strlen(name) + 1 == machine && strncmp(full, name, strlen(name)) == 0)
+        if (strncmp(full, name, n_bytes) == 0 && full[n_bytes] == '@')
             return FAIL_AT(&s->at, name, "is a user; name the host alone, as in '%s'", machine);
         int n_slips = suggest_count_slips(name, machine);
         if (n_slips < fewest) {

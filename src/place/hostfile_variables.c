@@ -1,8 +1,10 @@
 /* .deepspeed_env. DeepSpeed hands each line to a shell, so people quote and comment as in one.
- * A value may be a secret: no message quotes it. */
+ * No shell sees it here, and a $ is text except in a path. A value may be a secret: no message
+ * quotes it. */
 #include "place/hostfile.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,7 +13,8 @@
 #include "place/reading.h"
 
 enum {
-    MAX_FILE_BYTES = 128 << 10
+    MAX_FILE_BYTES = 128 << 10, /* also the kernel's limit on one variable */
+    MAX_NAME_BYTES = 127,
 };
 
 static size_t measure_name(const char *string)
@@ -55,6 +58,50 @@ static const char *unquote(char *value)
     return has_more ? "has more text after its quoted value; put it all in the quotes" : NULL;
 }
 
+/* What the $NAME or ${NAME} at *cursor stands for, if it begins a path or is the variable being
+ * set; the cursor then steps past it. Otherwise NULL. */
+static const char *take_reference(const char **cursor, const char *own, const word_list *variables)
+{
+    if (**cursor != '$')
+        return NULL;
+    bool has_braces = (*cursor)[1] == '{';
+    const char *start = *cursor + 1 + has_braces;
+    int n_bytes = (int)measure_name(start);
+    if (n_bytes > MAX_NAME_BYTES || (has_braces && start[n_bytes] != '}'))
+        return NULL;
+    const char *end = start + n_bytes + has_braces;
+    char name[MAX_NAME_BYTES + 1];
+    snprintf(name, sizeof name, "%.*s", n_bytes, start);
+    bool is_own = strcmp(name, own) == 0;
+    if (!is_own && *end != '/')
+        return NULL;
+    const char *value = words_get(variables, name);
+    value = value ? value : getenv(name);
+    if (!value && !is_own)
+        return NULL;
+    *cursor = end;
+    return value ? value : "";
+}
+
+/* Left as text, PATH=$HOME/bin:$PATH would break every command of the job. */
+static int set_expanded(const origin *at, const char *name, const char *value, word_list *variables)
+{
+    text expanded = {0};
+    while (*value && expanded.n_bytes <= MAX_FILE_BYTES) {
+        const char *start = take_reference(&value, name, variables);
+        text_add(&expanded, start ? start : "");
+        size_t n_bytes = strcspn(value, ":");
+        n_bytes += value[n_bytes] == ':';
+        text_append(&expanded, value, n_bytes);
+        value += n_bytes;
+    }
+    bool fits = expanded.n_bytes <= MAX_FILE_BYTES;
+    variables->failed |= expanded.failed;
+    words_set(variables, name, text_view(&expanded));
+    text_clear(&expanded);
+    return fits ? 0 : FAIL_AT(at, name, "grows beyond the limit of %d bytes", MAX_FILE_BYTES);
+}
+
 static int read_variable(const origin *at, char *line, void *variables)
 {
     size_t n_export = strlen("export");
@@ -66,6 +113,7 @@ static int read_variable(const origin *at, char *line, void *variables)
     if (!name[0] || name[measure_name(name)])
         return FAIL_AT(at, name, "is not a variable's name; write NAME=VALUE");
     char *value = line + strspn(line, READING_BLANKS);
+    bool is_literal = *value == '\'' || strstr(value, "\\$");
     if (*value == '"' || *value == '\'') {
         const char *fault = unquote(value);
         if (fault)
@@ -74,6 +122,8 @@ static int read_variable(const origin *at, char *line, void *variables)
         cut_comment(line);
         value = reading_trim(line);
     }
+    if (!is_literal)
+        return set_expanded(at, name, value, variables);
     words_set(variables, name, value);
     return 0;
 }

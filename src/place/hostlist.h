@@ -9,7 +9,8 @@ enum {
     HOSTLIST_MAX = 65536
 };
 
-/* Adds the hosts of "n[08-11,5],x", in order: at least one, and each as hostname.h asks. */
+/* Adds the hosts of "n[08-11,5],x", in order: at least one, and each as hostname.h asks. Of several
+ * brackets the last runs fastest. From three on, Slurm's own order is another. */
 int hostlist_expand(const char *hosts, word_list *out, muster_error *err);
 
 /* Adds the counts of "3,1(x2)". */

@@ -117,8 +117,7 @@ static bool read_amd_gpu(int root_fd, const char *node, gpu *out)
     if (find_number(&facts, "simd_count") == 0 ||
         !may_use_numbered(root_fd, "dev/dri/renderD", sysfs_find(&facts, "drm_render_minor")))
         return false;
-    /* The last three bits, the PCI function, may number a GPU's partitions; torch drops them too.
-     */
+    /* The low three bits, the PCI function, may number partitions; torch drops them too. */
     uint16_t location = (uint16_t)find_number(&facts, "location_id");
     if (location)
         snprintf(out->address, sizeof out->address, "%04x:%02x:%02x.0",
@@ -185,8 +184,7 @@ static void keep_visible(inventory *gpus, const char *list)
     *gpus = kept;
 }
 
-/* CUDA puts the fastest GPU first unless told otherwise, and only its driver knows which that is.
- */
+/* CUDA puts the fastest GPU first unless told otherwise, and only its driver knows which. */
 static bool is_in_bus_order(const inventory *gpus)
 {
     const char *order = getenv("CUDA_DEVICE_ORDER");

@@ -1,5 +1,4 @@
-/* Which CPUs lie together, and which lie near a device. root_fd is the folder that stands for "/".
- */
+/* Which CPUs lie together, and which lie near a device. root_fd stands for "/". */
 #ifndef MUSTER_PROBE_TOPOLOGY_H
 #define MUSTER_PROBE_TOPOLOGY_H
 

@@ -33,6 +33,17 @@ static inline int remove_root(void **state __attribute__((unused)))
     return nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
+/* A path, valid until the next call. */
+__attribute__((format(printf, 1, 2))) static inline const char *path_of(const char *format, ...)
+{
+    static char path[256];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(path, sizeof path, format, args);
+    va_end(args);
+    return path;
+}
+
 /* Writes a file under the root, with its folders. */
 __attribute__((format(printf, 2, 3))) static inline void put(const char *name, const char *format,
                                                              ...)
