@@ -47,9 +47,9 @@ def skip_unless(is_there, what):
 
 
 def fill(root):
-    for name in "bin dev etc lib64 opt/python proc root sys tmp var/tmp".split():
+    for name in ("bin", "dev", "etc", "opt/python", "proc", "root", "sys", "tmp", "var/tmp"):
         (root / name).mkdir(parents=True)
-    for name in "passwd group hosts resolv.conf".split():
+    for name in ("passwd", "group", "hosts", "resolv.conf"):
         (root / "etc" / name).touch()
     (root / "etc/nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
     shutil.copytree(SYSROOT / "lib64", root / "lib64", symlinks=True, dirs_exist_ok=True)
