@@ -1,0 +1,22 @@
+/* The function at a place in a library or a program. */
+#ifndef MUSTER_PROBE_SYMBOL_H
+#define MUSTER_PROBE_SYMBOL_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/text.h"
+
+typedef struct {
+    char name[512];  /* as the linker has it, cut to fit */
+    uint64_t offset; /* from the function's start */
+} symbol;
+
+/* Looks in the full and in the dynamic symbol table of a 64-bit little-endian ELF file. Any file is
+ * safe, and the time is linear in its size. Sets *out only if it returns true. */
+bool symbol_find(int fd, uint64_t file_offset, symbol *out);
+
+/* Appends "name+0x4c". A C++ name is shown as "at::native::add", without its types. */
+void symbol_show(const symbol *s, text *out);
+
+#endif
