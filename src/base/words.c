@@ -112,7 +112,8 @@ void words_quote(text *t, const char *word)
 {
     static const char PLAIN[] =
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:@";
-    if (word[0] && word[strspn(word, PLAIN)] == '\0') {
+    /* zsh, which may be the login shell, takes =NAME for a program's path. */
+    if (word[0] && word[0] != '=' && word[strspn(word, PLAIN)] == '\0') {
         text_add(t, word);
         return;
     }

@@ -242,7 +242,7 @@ bool console_drain(console *c)
 {
     for (int i = 0; !c->is_direct && !c->is_drained && i < c->n_ranks * N_STREAMS; i++) {
         const lines *l = &c->sources[i].lines;
-        if (l->row.held.bytes || l->n_escape > 0)
+        if (l->row.held.bytes || l->row.is_spilled || l->has_returned || l->n_escape > 0)
             console_take(c, i / N_STREAMS, (stream)(i % N_STREAMS), "", 0);
     }
     c->is_drained = true;

@@ -14,7 +14,8 @@ typedef enum {
 typedef struct console console;
 
 /* Starts a thread that writes, so that no call here waits for a slow reader: fork before, or only
- * to exec. Unlabelled, lines still stay whole. NULL, with errno set, on failure. */
+ * to exec. Unlabelled, lines still stay whole, and a file or a pipe that only one rank writes to
+ * gets its bytes unchanged. NULL, with errno set, on failure. */
 console *console_open(int n_ranks, bool is_labelled);
 
 /* The columns that the longest label takes. */

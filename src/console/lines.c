@@ -29,11 +29,21 @@ static void add_text(lines *l, screen *s, const char *bytes, size_t n_bytes)
     while (held->n_bytes + n_bytes > LINES_MAX_BYTES) {
         size_t n_first = find_break(bytes, LINES_MAX_BYTES - held->n_bytes);
         text_append(held, bytes, n_first);
-        screen_finish(s, &l->row, "\n");
+        screen_spill(s, &l->row);
         bytes += n_first;
         n_bytes -= n_first;
     }
     text_append(held, bytes, n_bytes);
+}
+
+/* One that follows another does nothing on a terminal, but a file keeps every byte. */
+static void add_return(lines *l, screen *s)
+{
+    if (l->has_returned && s->terminal_fd < 0) {
+        l->has_returned = false;
+        add_text(l, s, "\r", 1);
+    }
+    l->has_returned = true;
 }
 
 static void add_newline(lines *l, screen *s)
@@ -116,7 +126,7 @@ bool lines_take(lines *l, screen *s, const char *bytes, size_t n_bytes)
             add_newline(l, s);
             has_finished = true;
         } else if (bytes[i] == '\r') {
-            l->has_returned = true;
+            add_return(l, s);
         } else {
             l->escape[l->n_escape++] = bytes[i];
         }
@@ -129,6 +139,8 @@ bool lines_take(lines *l, screen *s, const char *bytes, size_t n_bytes)
 void lines_end(lines *l, screen *s)
 {
     give_up_escape(l, s);
+    if (!l->row.label[0])
+        add_return(l, s); /* so that a last one is kept too */
     screen_retire(s, &l->row);
     text_clear(&l->row.held);
     l->has_returned = false;

@@ -9,7 +9,7 @@
 #include "console/screen.h"
 
 enum {
-    LINES_MAX_BYTES = 1 << 20 /* a longer line is broken */
+    LINES_MAX_BYTES = 1 << 20 /* held of one line; another's line may break a longer one */
 };
 
 /* Zero-initialise it, and set the row's label. */

@@ -57,10 +57,15 @@ bool row_is_blank(const row *r)
 static bool is_erasable(const screen *s)
 {
     struct winsize size = {0};
-    if (s->terminal_fd < 0)
+    if (s->terminal_fd < 0 || s->open->is_spilled)
         return false;
     ioctl(s->terminal_fd, TIOCGWINSZ, &size);
     return size.ws_col == 0 || s->n_columns <= size.ws_col;
+}
+
+static bool is_written(const row *r)
+{
+    return r->is_settled && r->n_shown == r->held.n_bytes;
 }
 
 static void unlist(row *r)
@@ -77,30 +82,34 @@ static void empty(screen *s, row *r)
         s->prompt = NULL;
     r->held.n_bytes = 0;
     r->n_shown = 0;
-    r->is_frame = r->is_settled = false;
+    r->is_frame = r->is_settled = r->is_spilled = false;
 }
 
 /* Leaves the cursor at the start of a line that `next`, which may be NULL, can have. */
 static void make_way(screen *s, const row *next)
 {
     row *r = s->open;
-    s->open = NULL;
-    if (r && !is_erasable(s)) {
+    if (s->owes_newline) {
+        text_add(&s->out, "\n");
+    } else if (r && !is_erasable(s)) {
         text_add(&s->out, "\n");
         s->author = NULL;
-        r->is_settled = r->n_shown > 0 && r->n_shown == r->held.n_bytes;
+        r->is_settled = (r->n_shown > 0 || r->is_spilled) && r->n_shown == r->held.n_bytes;
+        r->is_spilled = false;
         unlist(r);
     } else if (r || (s->has_rows_below && (!next || next != s->author))) {
         text_add(&s->out, ERASE_DOWN);
         s->has_rows_below = false;
     }
+    s->open = NULL;
+    s->owes_newline = false;
 }
 
 static void draw(screen *s, row *r)
 {
-    /* A Return that nobody has read may have moved the cursor, so a prompt is drawn from its start.
-     */
-    bool is_afresh = s->open == r && (r->n_shown == 0 || (s->prompt == r && is_erasable(s)));
+    /* A Return that nobody has read may have moved the cursor, so a prompt is drawn anew. */
+    bool is_afresh =
+        s->open == r && !r->is_spilled && (r->n_shown == 0 || (s->prompt == r && is_erasable(s)));
     if (s->open != r || is_afresh) {
         if (!is_afresh)
             make_way(s, r);
@@ -129,9 +138,16 @@ void screen_show(screen *s, row *r)
         LIST_INSERT_HEAD(&s->live, r, link);
 }
 
+void screen_spill(screen *s, row *r)
+{
+    draw(s, r);
+    empty(s, r);
+    r->is_spilled = true;
+}
+
 void screen_finish(screen *s, row *r, const char *ending)
 {
-    if (!r->is_settled || r->n_shown < r->held.n_bytes) {
+    if (!is_written(r)) {
         draw(s, r);
         text_add(&s->out, ending);
         s->open = NULL;
@@ -143,8 +159,10 @@ void screen_finish(screen *s, row *r, const char *ending)
 
 void screen_retire(screen *s, row *r)
 {
-    if (r->held.n_bytes > 0 && (s->terminal_fd < 0 || !row_is_blank(r))) {
-        screen_finish(s, r, "\n");
+    if (r->is_spilled || (r->held.n_bytes > 0 && (s->terminal_fd < 0 || !row_is_blank(r)))) {
+        bool is_left_open = s->terminal_fd < 0 && !r->label[0] && !is_written(r);
+        screen_finish(s, r, is_left_open ? "" : "\n");
+        s->owes_newline |= is_left_open;
         return;
     }
     /* It may give the cursor or the colours back. */

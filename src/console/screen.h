@@ -21,6 +21,7 @@ typedef struct row {
     size_t n_shown;  /* bytes of `held` */
     bool is_frame;   /* it follows a carriage return, as a bar does */
     bool is_settled; /* all of it stands above, ended by a newline of ours */
+    bool is_spilled; /* it is open, and its start is no longer held */
     bool is_live;
     LIST_ENTRY(row) link;
 } row;
@@ -30,7 +31,8 @@ typedef struct {
     text out;
     int terminal_fd; /* -1 for a file or a pipe */
     row *open;
-    int n_columns; /* that the open row takes */
+    int n_columns;     /* that the open row takes */
+    bool owes_newline; /* a stream ended within a line, and nothing has followed */
     /* The n_above lines just above are all this row's, so it may move up to them. */
     const row *author;
     int n_above;
@@ -49,10 +51,15 @@ void screen_restore(screen *s);
 /* Shows a row that is unfinished. */
 void screen_show(screen *s, row *r);
 
+/* Writes a row that is too long to hold, and forgets it. The line goes on, unless another comes
+ * between. */
+void screen_spill(screen *s, row *r);
+
 /* Writes the row and its ending, and empties it. */
 void screen_finish(screen *s, row *r, const char *ending);
 
-/* The same for a row whose stream has ended. One with nothing to see leaves no line behind. */
+/* The same for a row whose stream has ended. One with nothing to see leaves no line behind on a
+ * terminal. Elsewhere, one with no label gets a newline only when more follows. */
 void screen_retire(screen *s, row *r);
 
 /* Empties the row for a frame that is drawn over it, or n_up lines higher on a terminal. If those

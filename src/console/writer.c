@@ -12,6 +12,7 @@
 
 enum {
     CHUNK_BYTES = 64 << 10, /* a chunk takes no more once it has this many */
+    CHUNK_COST = 256,       /* the bytes that a chunk takes however little it holds */
     FULL_BYTES = 2 << 20,
     ROOMY_BYTES = FULL_BYTES / 2,
 };
@@ -28,7 +29,7 @@ struct writer {
     pthread_mutex_t lock; /* guards all below */
     pthread_cond_t has_work;
     chunk *first, *last;
-    size_t n_bytes; /* queued, or being written */
+    size_t n_bytes; /* queued or being written, with their chunks' cost */
     bool is_full, is_writing, is_awaited, is_closed;
     int failure;
 };
@@ -112,7 +113,7 @@ static void *work(void *context)
         w->is_writing = false;
         is_abandoned = w->is_closed;
         note_failure(w, code);
-        note_written(w, c->bytes.n_bytes);
+        note_written(w, CHUNK_COST + c->bytes.n_bytes);
         free_chunk(c);
     }
     pthread_mutex_unlock(&w->lock);
@@ -168,6 +169,7 @@ static chunk *find_room(writer *w, stream s)
     if (!c)
         return NULL;
     c->stream = s;
+    w->n_bytes += CHUNK_COST;
     *(w->last ? &w->last->next : &w->first) = c;
     w->last = c;
     return c;
