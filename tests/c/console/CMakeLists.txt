@@ -1,0 +1,3 @@
+add_library(console_terminal STATIC terminal.c)
+target_link_libraries(console_terminal muster_base)
+muster_tests(console console_terminal)
