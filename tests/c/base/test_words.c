@@ -73,7 +73,7 @@ TEST(shown_words_are_safe_on_a_terminal)
     for (int i = 0; i < words.count; i++)
         words_show(&shown, words.items[i]);
     assert_true(utf8_is_valid(shown.bytes, shown.n_bytes));
-    assert_null(strstr(shown.bytes, "\xc2\x9b"));
+    assert_null(strstr(text_view(&shown), "\xc2\x9b"));
     for (size_t i = 0; i < shown.n_bytes; i++)
         assert_true((unsigned char)shown.bytes[i] >= ' ' && shown.bytes[i] != '\177');
     text_clear(&shown);

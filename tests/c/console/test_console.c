@@ -32,8 +32,9 @@ static int clean_up(void **state __attribute__((unused)))
     console_close(c);
     c = NULL;
     text_clear(&arrived);
-    int nothing = open("/dev/null", O_RDONLY);
-    redirect(nothing, fileno(stdout), fileno(stderr));
+    /* A write that was abandoned may yet go on. */
+    int nothing = open("/dev/null", O_RDWR);
+    redirect(nothing, nothing, fileno(stderr));
     close(nothing);
     return 0;
 }
