@@ -12,8 +12,8 @@
 
 static bool is_runtime(const record_place *place)
 {
-    static const char *const STEMS[] = {"/libc.so",   "/libc-2.",   "/libpthread",
-                                        "/libstdc++", "/libgcc_s.", "/trap.so"};
+    static const char *const STEMS[] = {"/libc.so", "/libc-2.", "/libpthread", "/libstdc++",
+                                        "/libgcc_s."};
     for (size_t i = 0; i < ARRAY_LENGTH(STEMS); i++) {
         if (strstr(place->path, STEMS[i]))
             return true;

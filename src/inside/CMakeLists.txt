@@ -1,8 +1,9 @@
 # What runs inside a rank. The program carries these files within it, so that it needs no others.
 
 # It is linked against no C library, so its symbols have no versions and any glibc can load it.
+# Under the name trap.so, Python would import it in place of trap.py.
 add_library(muster_trap MODULE trap.c)
-set_target_properties(muster_trap PROPERTIES PREFIX "" OUTPUT_NAME trap SKIP_BUILD_RPATH ON)
+set_target_properties(muster_trap PROPERTIES PREFIX "" OUTPUT_NAME muster-trap SKIP_BUILD_RPATH ON)
 target_compile_options(muster_trap PRIVATE
   -fno-sanitize=all -fno-stack-protector -U_FORTIFY_SOURCE -fasynchronous-unwind-tables)
 target_link_options(muster_trap PRIVATE -fno-sanitize=all -nostdlib -s -Wl,--hash-style=both)

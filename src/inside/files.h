@@ -1,4 +1,5 @@
-/* The files that ranks find in the run folder: every *.py beside this header, and trap.so. */
+/* The files that ranks find in the run folder: every *.py beside this header, and muster-trap.so.
+ */
 #ifndef MUSTER_INSIDE_FILES_H
 #define MUSTER_INSIDE_FILES_H
 

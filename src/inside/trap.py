@@ -31,7 +31,7 @@ def load_handler(folder: str, trap_path: str, fd: int, ignores_warning: bool) ->
     class Function(_ctypes.CFuncPtr):
         _flags_ = _ctypes.FUNCFLAG_CDECL
 
-    library = open_library(os.path.join(folder, "trap.so"))
+    library = open_library(os.path.join(folder, "muster-trap.so"))
     trap_arm = Function(_ctypes.dlsym(library, "muster_trap_arm"))  # type: ignore[attr-defined]
     faulthandler.register(STACKS_SIGNAL, fd, all_threads=True)
     trap_arm(os.fsencode(trap_path), fd, STACKS_SIGNAL, int(ignores_warning))
