@@ -91,7 +91,7 @@ static bool is_waiting(const rank_look *look)
 
 static bool has_entered(const rank_look *member, const rank_wait *wait)
 {
-    if (member->seen->state != SIGHT_RUNNING)
+    if (member->state != SIGHT_RUNNING)
         return false;
     if (wait->kind == WAIT_JOIN)
         return member->wait.kind == WAIT_JOIN;
@@ -175,8 +175,8 @@ static int weigh(const rank_look *look)
 {
     static const int WEIGHTS[] = {
         [SIGHT_UNKNOWN] = 4, [SIGHT_STOPPED] = 5, [SIGHT_BLOCKED] = 3, [SIGHT_EXITED] = 2};
-    if (look->seen->state != SIGHT_RUNNING)
-        return WEIGHTS[look->seen->state];
+    if (look->state != SIGHT_RUNNING)
+        return WEIGHTS[look->state];
     return look->stacks.is_ending ? WEIGHTS[SIGHT_EXITED] : !look->stacks.is_saving;
 }
 

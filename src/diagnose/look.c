@@ -106,6 +106,8 @@ void look_read(const sight *seen, int rank, rank_look *out)
     out->pace = read_pace(hjson_find(&out->tree, "pace"));
     stacks_read(out->has_answered ? string_at(&out->tree, "stacks") : seen->dump, &out->stacks);
     out->stacks.is_ending |= is_true_at(&out->tree, "ending");
+    out->state =
+        seen->state == SIGHT_BLOCKED && out->stacks.is_saving ? SIGHT_RUNNING : seen->state;
     /* Some of torch's calls hold the GIL while they wait. */
     if (!out->has_answered && seen->state == SIGHT_RUNNING && out->stacks.is_in_distributed) {
         bool joins = strstr(text_view(&out->stacks.shown), " in init_process_group\n");
@@ -136,8 +138,8 @@ const char *look_state(const rank_look *look)
         [SIGHT_BLOCKED] = "blocked",
         [SIGHT_EXITED] = "finished",
     };
-    if (look->seen->state != SIGHT_RUNNING)
-        return STATES[look->seen->state];
+    if (look->state != SIGHT_RUNNING)
+        return STATES[look->state];
     if (look->wait.kind != WAIT_NONE)
         return "waiting";
     if (look->stacks.is_saving)

@@ -35,6 +35,7 @@ typedef struct {
 typedef struct {
     int rank;
     const sight *seen;
+    sight_state state; /* as seen, but a save that waits for its disk is running */
     bool has_answered;
     rank_wait wait;
     rank_pace pace;

@@ -148,7 +148,7 @@ static void add_doing(text *out, const rank_look *look)
     }
     if (look->stacks.line.n_bytes > 0)
         text_format(out, " at %s", text_view(&look->stacks.line));
-    if (look->seen->state == SIGHT_RUNNING && !look->has_answered)
+    if (look->state == SIGHT_RUNNING && !look->has_answered)
         text_add(out, look->stacks.line.n_bytes > 0 ? " (holds the GIL)" : " (no answer)");
 }
 

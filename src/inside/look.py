@@ -8,6 +8,7 @@ its host runs ahead, and then blocks in whatever call next needs a result.
 """
 
 import _thread
+import atexit
 import sys
 import time
 
@@ -25,6 +26,8 @@ JOINS = ("init_process_group", "new_group", "split_group")
 # Code that does little but communicate, in calls of any name.
 PLUMBING = ("torch/distributed/", "torch/nn/parallel/", "torch/autograd/", "torch/_ops.py")
 IDLERS = ("/threading.py", "/selectors.py", "/futures/thread.py", "/multiprocessing/connection.py")
+# Where a host commonly waits for its GPU.
+FETCHES = {"synchronize", "item", "cpu", "tolist"}
 MOST_FRAMES, MOST_THREADS, MOST_GROUPS, MOST_RUNS = 48, 4, 32, 64
 
 
@@ -34,6 +37,21 @@ def attempt(function: "Callable[[], Any]", otherwise: "Any" = None) -> "Any":
         return function()
     except Exception:
         return otherwise
+
+
+# A thread that takes the GIL back inside torch's C++ while Python finalizes aborts the process.
+# So the exit takes this lock for good, and torch is asked only under it.
+TORCH_LOCK = _thread.allocate_lock()
+atexit.register(TORCH_LOCK.acquire, timeout=2)
+
+
+def ask_torch(function: "Callable[[], Any]") -> "Any":
+    if not TORCH_LOCK.acquire(blocking=False):
+        return {}
+    try:
+        return attempt(function, {})
+    finally:
+        TORCH_LOCK.release()
 
 
 def world() -> "Any":
@@ -88,7 +106,7 @@ class Moment:
 
     def __init__(self) -> None:
         self.wall_s, self.cpu_s = time.monotonic(), time.process_time()
-        self.begun: dict[tuple[str, str], int] = attempt(count_begun, {})
+        self.begun: dict[tuple[str, str], int] = ask_torch(count_begun)
         self.spots = {
             thread: (frame.f_code, frame.f_lasti)
             for thread, frame in sys._current_frames().items()
@@ -124,18 +142,17 @@ class Observer:
             return True
         if any(is_pending and kind not in HOST_BACKENDS for kind, is_pending in pending.items()):
             return is_main(frame) and "sleep" not in names
+        # Without a recorder, as in older torch, a GPU that takes this long is presumed held up.
+        is_blind = any(kind not in (*HOST_BACKENDS, *pending) for _, kind in self.last.begun)
+        is_plumbing = any(part in file for part in PLUMBING)
+        if is_blind and (is_plumbing or names & FETCHES):
+            return is_main(frame)
         may_be_pending = any(pending.values()) or not pending
-        return is_idle and may_be_pending and any(part in file for part in PLUMBING)
+        return is_idle and may_be_pending and is_plumbing
 
     def find_waiter(self, before: Moment, now: Moment, records: "Facts") -> "FrameType | None":
         is_idle = now.cpu_s - before.cpu_s < 0.1 * (now.wall_s - before.wall_s)
-        pending = {
-            kind: any(
-                status["last_enqueued_collective"] != status["last_completed_collective"]
-                for status in record["pg_status"].values()
-            )
-            for kind, record in records.items()
-        }
+        pending = {kind: has_pending(kind, record) for kind, record in records.items()}
         for thread, frame in sys._current_frames().items():
             spot = frame.f_code, frame.f_lasti
             if before.spots.get(thread) == spot and self.blocks(frame, is_idle, pending):
@@ -149,7 +166,7 @@ class Observer:
         # To have begun one operation is to be done with the one before.
         is_inside = any(code.co_filename.endswith(C10D) for code, _ in now.spots.values())
         ended = len(now.begun), sum(now.begun.values()) - is_inside
-        if ended[0] != self.best[0] or ended[1] > self.best[1]:
+        if ended[0] != self.best[0] or not 0 <= self.best[1] - ended[1] <= 1:
             self.best = ended
             self.n_advances += 1
         # A recorder lists every rank of every group, so a job that moves is spared the reading.
@@ -165,7 +182,7 @@ class Observer:
 
 def read_recorders(now: Moment, with_entries: bool) -> "Facts":
     kinds = sorted({kind for _, kind in now.begun})
-    records = {k: attempt(lambda: read_recorder(k, with_entries)) for k in kinds}  # noqa: B023
+    records = {k: ask_torch(lambda: read_recorder(k, with_entries)) for k in kinds}  # noqa: B023
     return {kind: record for kind, record in records.items() if record}
 
 
@@ -218,6 +235,14 @@ def find_pending(records: "Facts") -> "list[tuple[str, Facts]]":
             elif kind in HOST_BACKENDS or group not in passed:
                 found.append((kind, entry))
     return sorted(found, key=lambda pair: pair[1]["time_created_ns"])
+
+
+def has_pending(kind: str, record: "Facts") -> bool:
+    """The entries know better: the counters miss an operation that cannot report its end."""
+    if "entries" in record:
+        return bool(find_pending({kind: record}))
+    statuses = record["pg_status"].values()
+    return any(s["last_enqueued_collective"] != s["last_completed_collective"] for s in statuses)
 
 
 def describe_entry(kind: str, entry: "Facts") -> "Facts":
