@@ -18,8 +18,10 @@
 #define LABEL "[rank %d] "
 
 enum {
-    PATIENCE_MS = 40,  /* for the rest of a line */
-    CATCH_UP_MS = 500, /* the same, after the ranks were held back in the middle of their lines */
+    PATIENCE_MS = 40, /* for the rest of a line, on a terminal */
+    /* The same elsewhere, where nothing can be erased; and after the ranks were held back in the
+     * middle of their lines. */
+    LONG_PATIENCE_MS = 500,
 };
 
 typedef struct source {
@@ -39,7 +41,7 @@ struct console {
     bool is_watched[N_STREAMS]; /* by someone who could answer a prompt */
     screen screens[N_STREAMS];
     source *sources;              /* N_STREAMS for each rank */
-    TAILQ_HEAD(, source) waiting; /* with an unfinished line to show, the earliest first */
+    TAILQ_HEAD(, source) waiting; /* with an unfinished line to show, the oldest first */
     bool is_timing, was_full;
     int64_t quiet_until_ms;
     int epoll_fd, timer_fd;
@@ -157,7 +159,7 @@ static void show_or_wait(console *c, source *from)
     if (r->is_frame || s->open == r) {
         screen_show(s, r);
     } else if (!from->due_ms) {
-        from->due_ms = clock_now_ms() + PATIENCE_MS;
+        from->due_ms = clock_now_ms() + (s->terminal_fd >= 0 ? PATIENCE_MS : LONG_PATIENCE_MS);
         TAILQ_INSERT_TAIL(&c->waiting, from, link);
         set_timer(c);
     }
@@ -220,7 +222,7 @@ void console_serve(console *c)
     writer_acknowledge(c->writer);
     int64_t now_ms = clock_now_ms();
     if (c->was_full)
-        c->quiet_until_ms = now_ms + CATCH_UP_MS;
+        c->quiet_until_ms = now_ms + LONG_PATIENCE_MS;
     c->was_full = writer_is_full(c->writer);
     for (source *from; now_ms >= c->quiet_until_ms && (from = TAILQ_FIRST(&c->waiting)) &&
                        from->due_ms <= now_ms;) {
