@@ -8,7 +8,6 @@ its host runs ahead, and then blocks in whatever call next needs a result.
 """
 
 import _thread
-import atexit
 import sys
 import time
 
@@ -37,21 +36,6 @@ def attempt(function: "Callable[[], Any]", otherwise: "Any" = None) -> "Any":
         return function()
     except Exception:
         return otherwise
-
-
-# A thread that takes the GIL back inside torch's C++ while Python finalizes aborts the process.
-# So the exit takes this lock for good, and torch is asked only under it.
-TORCH_LOCK = _thread.allocate_lock()
-atexit.register(TORCH_LOCK.acquire, timeout=2)
-
-
-def ask_torch(function: "Callable[[], Any]") -> "Any":
-    if not TORCH_LOCK.acquire(blocking=False):
-        return {}
-    try:
-        return attempt(function, {})
-    finally:
-        TORCH_LOCK.release()
 
 
 def world() -> "Any":
@@ -106,7 +90,7 @@ class Moment:
 
     def __init__(self) -> None:
         self.wall_s, self.cpu_s = time.monotonic(), time.process_time()
-        self.begun: dict[tuple[str, str], int] = ask_torch(count_begun)
+        self.begun: dict[tuple[str, str], int] = attempt(count_begun, {})
         self.spots = {
             thread: (frame.f_code, frame.f_lasti)
             for thread, frame in sys._current_frames().items()
@@ -182,7 +166,7 @@ class Observer:
 
 def read_recorders(now: Moment, with_entries: bool) -> "Facts":
     kinds = sorted({kind for _, kind in now.begun})
-    records = {k: ask_torch(lambda: read_recorder(k, with_entries)) for k in kinds}  # noqa: B023
+    records = {k: attempt(lambda: read_recorder(k, with_entries)) for k in kinds}  # noqa: B023
     return {kind: record for kind, record in records.items() if record}
 
 
