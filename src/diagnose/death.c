@@ -136,13 +136,12 @@ static void explain_worker(const inquest *q, finding *out)
         muster_error who;
         error_format(&who, "a DataLoader worker of %s", q->who);
         crash_explain(who.message, r.signal, &r, q->root, out);
-    } else if (cause == CAUSE_SHM_EXHAUSTED) {
-        set_cause(q, cause, out);
     } else if (has_oom_struck(q) && (!told || cause == CAUSE_HOST_OOM)) {
         set_cause(q, CAUSE_HOST_OOM, out);
         finding_add_evidence(out, "note", "the OOM killer has struck");
         add_limit(q, out);
-    } else if (cause == CAUSE_HOST_OOM && q->oom.verdict == OOM_UNKNOWN) {
+    } else if (cause == CAUSE_SHM_EXHAUSTED ||
+               (cause == CAUSE_HOST_OOM && q->oom.verdict == OOM_UNKNOWN)) {
         set_cause(q, cause, out);
     }
     record_clear(&r);
@@ -157,6 +156,9 @@ static void explain_exception(const inquest *q, finding *out)
         text_add(&out->details, "\n");
     out->cause = CAUSE_USER_EXCEPTION;
     cause_kind cause = symptom_cause(exception);
+    /* All that newer torch says of a failed write, and only the traceback shows that it is one. */
+    if (strstr(exception, "iostream error") && strstr(q->d->traceback, "write_end_of_file"))
+        cause = CAUSE_DISK_FULL;
     if (strstr(exception, "DataLoader worker (pid"))
         explain_worker(q, out);
     else if (strcmp(exception, "MemoryError") == 0)

@@ -61,6 +61,7 @@ static const rule RULES[] = {
 
     {"collective operation timeout", "", CAUSE_COLLECTIVE_TIMEOUT, true},
     {"Timed out waiting", "operation to complete", CAUSE_COLLECTIVE_TIMEOUT, true},
+    {"Application timeout caused pair closure", "", CAUSE_COLLECTIVE_TIMEOUT, true},
     {"monitoredBarrier", "failed to pass", CAUSE_COLLECTIVE_TIMEOUT, true},
     {"store->get", "timeout", CAUSE_COLLECTIVE_TIMEOUT, true},
 

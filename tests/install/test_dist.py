@@ -34,7 +34,7 @@ def moved(tmp_path_factory):
 def binaries(moved):
     """The program, the library, and what the program writes out for its ranks to load."""
     program, trap = moved / "bin/muster", moved.parent / "trap.so"
-    copy = 'cp "${PYTHONPATH%%:*}/trap.so" "$0"'
+    copy = 'cp "${PYTHONPATH%%:*}/muster-trap.so" "$0"'
     output(program, "run", "-n", "1", "--no-python", "sh", "-c", copy, trap)
     return [program, moved / "python/muster/native/libmuster.so", trap]
 

@@ -6,8 +6,8 @@ FAULT is a key of FAULTS. The other ranks sleep until muster ends them. With --g
 complete an all-reduce, and the others then wait in a second, so that they fail too.
 
 Those of NATIVE call fault_NAME() in a library: make it once with build_library(folder) and pass it,
-or else the failing rank compiles its own. `oom` needs a memory limit under 1 GiB on the job, and
-exits with status 3 if it meets none. Importing this file does nothing, and does not import torch.
+or else the failing rank compiles its own. `oom` needs a memory limit under 1 GiB, as from
+memory_limit(), and exits with status 3 if it meets none. Importing this file does not import torch.
 """
 
 import argparse
@@ -20,6 +20,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 # A name, the flag in /proc/cpuinfo and an instruction. No x86 has both AMD's old XOP and AVX-512.
@@ -64,6 +65,26 @@ def build_library(folder):
     command = ["cc", "-shared", "-fPIC", "-pthread", "-O0", "-xc", "-", "-o", library]
     subprocess.run(command, input=source, text=True, check=True)
     return library
+
+
+@contextmanager
+def memory_limit(n_bytes):
+    """A child of this process's memory cgroup, of version 1; a pid in its cgroup.procs joins it."""
+    import pytest
+
+    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    own = next((path for _, names, path in lines if "memory" in names.split(",")), "/missing")
+    folder = Path(f"/sys/fs/cgroup/memory{own}/muster-fault-{os.getpid()}")
+    try:
+        folder.mkdir()
+    except OSError as error:
+        pytest.skip(f"cannot make a memory cgroup: {error}")
+    try:
+        (folder / "memory.limit_in_bytes").write_text(str(n_bytes))
+        (folder / "memory.swappiness").write_text("0")
+        yield folder
+    finally:
+        folder.rmdir()
 
 
 def call_native(name, library):
