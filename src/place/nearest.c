@@ -71,9 +71,10 @@ static void list_claims(division *d, int root_fd, const gpu_list *gpus, const cp
 /* Returns false if an earlier claim asks for the same pool, which has then had its turn. */
 static bool find_rivals(division *d, int first, reach r)
 {
-    d->n_rivals = 0;
+    d->rivals[0] = first;
+    d->n_rivals = 1;
     for (int i = 0; i < d->n_claims; i++) {
-        if (!cpus_equal(&d->claims[i].pools[r], &d->claims[first].pools[r]))
+        if (i == first || !cpus_equal(&d->claims[i].pools[r], &d->claims[first].pools[r]))
             continue;
         if (i < first)
             return false;
