@@ -16,6 +16,7 @@ static const struct {
     const char *help;
 } COMMANDS[] = {
     {"run", run_main, "start and supervise a job"},
+    {"status", status_main, "show where every rank of a running job is"},
     {"plan", plan_main, "say what memory a job takes, and what would fit"},
     {"checkpoint", checkpoint_main, "describe, verify or export a checkpoint"},
 };
@@ -78,6 +79,8 @@ int main(int argc, char **argv)
         error_format(&err, "no command was given; try 'muster run SCRIPT'");
         return report_usage(&err, SEE_HELP);
     }
+    if (strcmp(words[0], "node") == 0)
+        return node_main(words + 1);
     for (size_t i = 0; i < ARRAY_LENGTH(COMMANDS); i++) {
         if (strcmp(words[0], COMMANDS[i].name) == 0)
             return COMMANDS[i].main(words + 1);

@@ -1,11 +1,12 @@
 #include "diagnose/failure.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 
-#include "base/array.h"
 #include "base/error.h"
+#include "diagnose/death.h"
 #include "diagnose/signal_name.h"
 
 /* In the order of blame. */
@@ -16,35 +17,20 @@ typedef enum {
     NOT_FAILED,
 } verdict;
 
-static bool tells_of_lost_peer(const char *exception)
-{
-    /* Both words must occur: a download that fails has "Connection reset" too. */
-    static const char *const signs[][2] = {
-        {"gloo", "Connection closed"},
-        {"gloo", "Connection reset"},
-        {"gloo", "Connection refused"},
-        {"gloo", "Broken pipe"},
-        {"NCCL", "remote process exited"},
-        {"DistNetworkError", "recv"},
-        {"DistNetworkError", "Connection reset"},
-        {"DistNetworkError", "Broken pipe"},
-    };
-    for (size_t i = 0; i < ARRAY_LENGTH(signs); i++) {
-        if (strcasestr(exception, signs[i][0]) && strstr(exception, signs[i][1]))
-            return true;
-    }
-    return false;
-}
-
 static verdict judge(const rank_fate *rank)
 {
     if (rank->exited && rank->wait_status == 0)
         return NOT_FAILED;
-    if (rank->exception.message[0])
-        return tells_of_lost_peer(rank->exception.message) ? LOST_A_PEER : FAILED_BY_ITSELF;
+    if (rank->exception)
+        return death_is_secondary(rank->exception) ? LOST_A_PEER : FAILED_BY_ITSELF;
     if (rank->ended)
         return ENDED_BY_MUSTER;
     return rank->exited ? FAILED_BY_ITSELF : NOT_FAILED;
+}
+
+bool failure_has_begun(const rank_fate *rank)
+{
+    return judge(rank) <= LOST_A_PEER;
 }
 
 bool failure_is_own(const rank_fate *rank)
@@ -58,8 +44,7 @@ int failure_find_first(const rank_fate *ranks, int n_ranks)
     verdict worst = NOT_FAILED;
     for (int i = 0; i < n_ranks; i++) {
         verdict v = judge(&ranks[i]);
-        if (v < worst ||
-            (v == worst && first >= 0 && ranks[i].leaving_ns < ranks[first].leaving_ns)) {
+        if (v < worst || (v == worst && first >= 0 && ranks[i].turn < ranks[first].turn)) {
             first = i;
             worst = v;
         }
@@ -70,7 +55,7 @@ int failure_find_first(const rank_fate *ranks, int n_ranks)
 static int exit_status(const rank_fate *rank)
 {
     /* What Python would have returned, had it not hung on its way out. */
-    if (rank->ended && rank->exception.message[0])
+    if ((rank->ended || !rank->exited) && rank->exception)
         return 1;
     if (!rank->exited)
         return 128 + SIGKILL;
@@ -78,59 +63,82 @@ static int exit_status(const rank_fate *rank)
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
-static void describe_signal(int signal_number, const char *who, finding *out)
-{
-    error_format(&out->summary, "%s was killed by %s (signal %d, %s)", who,
-                 signal_name(signal_number), signal_number, strsignal(signal_number));
-    if (signal_number == SIGILL) {
-        out->cause = CAUSE_ILLEGAL_INSTRUCTION;
-        error_format(
-            &out->fix,
-            "if a library was built for a newer processor, rebuild it on this kind of node");
-    } else if (signal_number == SIGKILL) {
-        error_format(
-            &out->fix,
-            "muster did not send it; if memory ran out, dmesg or the scheduler's log says so");
-    }
-}
-
 static void describe_rank(const job_fate *job, int index, finding *out)
 {
     const rank_fate *rank = &job->ranks[index];
-    muster_error who;
-    error_format(&who, "rank %d on %s (pid %d)", index, job->host, (int)rank->pid);
-    if (judge(rank) == ENDED_BY_MUSTER)
-        error_format(&out->summary, "%s did not stop on %s, and was killed", who.message,
-                     signal_name(job->stop_signal));
-    else if (rank->ended || !rank->exited)
-        error_format(&out->summary, "%s failed, did not exit, and was killed", who.message);
-    else if (WIFSIGNALED(rank->wait_status))
-        describe_signal(WTERMSIG(rank->wait_status), who.message, out);
+    if (rank->death) {
+        finding_copy(rank->death, out);
+        if (rank->ended)
+            finding_add_evidence(out, "then", "it did not exit, and was killed");
+        return;
+    }
+    finding_place(out, rank->host, index);
+    if (job->stop_signal)
+        error_format(&out->summary, "rank %d on %s (pid %d) did not stop on %s, and was killed",
+                     index, rank->host, (int)rank->pid, signal_name(job->stop_signal));
     else
-        error_format(&out->summary, "%s exited with status %d", who.message, exit_status(rank));
-    if (rank->exception.message[0])
-        finding_add_evidence(out, "from", "%s", rank->exception.message);
+        error_format(&out->summary, "rank %d on %s (pid %d) failed, and was killed", index,
+                     rank->host, (int)rank->pid);
+}
+
+/* Ctrl-C's one traceback shows where the job was. */
+static void describe_stop(const job_fate *job, const rank_fate *rank, finding *out)
+{
+    out->severity = SEVERITY_NOTE;
+    error_format(&out->summary, "the job was stopped by %s", signal_name(job->stop_signal));
+    if (rank->exception && rank->death)
+        text_add(&out->details, text_view(&rank->death->details));
 }
 
 /* A rank that runs out of data before the others leaves happily, and breaks their collective. */
-static void describe_early_leaver(const job_fate *job, int first, finding *out)
+static void blame_early_leaver(const job_fate *job, int first, finding *out)
 {
     int earliest = first;
     for (int i = 0; i < job->n_ranks; i++) {
         const rank_fate *rank = &job->ranks[i];
         if (rank->exited && rank->wait_status == 0 && !rank->ended &&
-            rank->leaving_ns < job->ranks[earliest].leaving_ns)
+            rank->turn < job->ranks[earliest].turn)
             earliest = i;
     }
-    if (earliest != first)
-        finding_add_evidence(out, "note", "rank %d had left before, with status 0", earliest);
+    if (earliest == first)
+        return;
+    const char *host = job->ranks[earliest].host;
+    words_clear(&out->evidence);
+    finding_add_evidence(out, "then", "%s", out->summary.message);
+    out->cause = CAUSE_COLLECTIVE_MISMATCH;
+    out->file.message[0] = '\0';
+    finding_place(out, host, earliest);
+    error_format(&out->summary, "rank %d on %s finished, with status 0, while rank %d needed it",
+                 earliest, host, first);
+    error_format(&out->fix, "give every rank the same collectives; most often, one has fewer "
+                            "batches than the others");
 }
 
+static bool raised_alike(const rank_fate *a, const rank_fate *b)
+{
+    return a->exception && b->exception && strcmp(a->exception, b->exception) == 0;
+}
+
+/* Ranks show no tracebacks of their own, so one that raised something else is named here. */
 static void describe_others(const job_fate *job, int first, finding *out)
 {
-    int n_ended = 0;
-    for (int i = 0; i < job->n_ranks; i++)
-        n_ended += i != first && job->ranks[i].ended;
+    int n_ended = 0, n_alike = 0, different = -1;
+    for (int i = 0; i < job->n_ranks; i++) {
+        const rank_fate *rank = &job->ranks[i];
+        if (i == first)
+            continue;
+        if (raised_alike(rank, &job->ranks[first]))
+            n_alike++;
+        else if (different < 0 && rank->exception && failure_is_own(rank))
+            different = i;
+        n_ended += judge(rank) == ENDED_BY_MUSTER || (rank->ended && rank->wait_status == 0);
+    }
+    if (n_alike > 0 && out->severity == SEVERITY_ERROR)
+        finding_add_evidence(out, "also", "%d other rank%s raised the same", n_alike,
+                             n_alike == 1 ? "" : "s");
+    if (different >= 0)
+        finding_add_evidence(out, "also", "rank %d on %s raised %s", different,
+                             job->ranks[different].host, job->ranks[different].exception);
     if (n_ended > 0)
         finding_add_evidence(out, "then", "muster ended %d other rank%s", n_ended,
                              n_ended == 1 ? "" : "s");
@@ -143,15 +151,21 @@ int failure_explain(const job_fate *job, finding *out)
         return 0;
     const rank_fate *rank = &job->ranks[first];
     int status = exit_status(rank);
-    if (job->stop_signal && status == 128 + job->stop_signal) {
-        out->severity = SEVERITY_NOTE;
-        error_format(&out->summary, "the job on %s was stopped by %s", job->host,
-                     signal_name(job->stop_signal));
-    } else {
+    if (job->stop_signal && status == 128 + job->stop_signal)
+        describe_stop(job, rank, out);
+    else
         describe_rank(job, first, out);
-    }
     if (judge(rank) == LOST_A_PEER)
-        describe_early_leaver(job, first, out);
+        blame_early_leaver(job, first, out);
     describe_others(job, first, out);
     return status;
+}
+
+void failure_forget(rank_fate *rank)
+{
+    free(rank->exception);
+    if (rank->death)
+        finding_clear(rank->death);
+    free(rank->death);
+    *rank = (rank_fate){.host = rank->host};
 }

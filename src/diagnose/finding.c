@@ -80,6 +80,15 @@ void finding_write_json(const finding *f, text *json)
     json_close_object(json);
 }
 
+void finding_copy(const finding *f, finding *out)
+{
+    *out = *f;
+    out->evidence = (word_list){0};
+    out->details = (text){0};
+    words_add_all(&out->evidence, f->evidence.items);
+    text_add(&out->details, text_view(&f->details));
+}
+
 void finding_clear(finding *f)
 {
     words_clear(&f->evidence);

@@ -45,6 +45,9 @@ void finding_render(const finding *f, text *out);
 /* Adds it as an item of a JSON array. */
 void finding_write_json(const finding *f, text *json);
 
+/* Fills the zeroed *out. */
+void finding_copy(const finding *f, finding *out);
+
 void finding_clear(finding *f);
 
 #endif

@@ -57,12 +57,12 @@ static int count_slots(const origin *at, const char *words)
 
 static bool add_host(hostfile *h, const char *name, int n_slots)
 {
-    host *hosts = array_extend(h->hosts, h->count, sizeof *hosts);
+    listed_host *hosts = array_extend(h->hosts, h->count, sizeof *hosts);
     if (!hosts)
         return false;
     h->hosts = hosts;
-    host *added = &hosts[h->count++];
-    *added = (host){.name = strdup(name)};
+    listed_host *added = &hosts[h->count++];
+    *added = (listed_host){.name = strdup(name)};
     for (int slot = 0; slot < n_slots; slot++) {
         if (!list_add(&added->slots, slot))
             return false;

@@ -13,11 +13,11 @@ typedef struct {
     char *name;       /* never begins with a hyphen; may be user@host */
     list slots;       /* the GPUs to use, by index; empty if the file gives no count */
     bool is_narrowed; /* a filter has taken slots away */
-} host;
+} listed_host;
 
 /* Zero-initialise one, and release it with hostfile_clear(), after a failure too. */
 typedef struct {
-    host *hosts; /* in the file's order; at least one */
+    listed_host *hosts; /* in the file's order; at least one */
     int count;
 } hostfile;
 

@@ -48,7 +48,7 @@ static int fail_unknown(const selection *s, const char *name)
 
 static int mark_slots(const selection *s, int index, char *slots)
 {
-    const host *one = &s->h->hosts[index];
+    const listed_host *one = &s->h->hosts[index];
     const list *has = &one->slots;
     if (has->count == 0 && !s->is_include)
         return FAIL_AT(&s->at, one->name, "has no slots=N in the hostfile to take slots from");
@@ -85,7 +85,7 @@ static int mark_entry(const selection *s, char *entry)
 }
 
 /* Keeps the slots whose mark is as wanted. A host without a count may have any. */
-static bool narrow(host *one, const mark *m, bool wanted)
+static bool narrow(listed_host *one, const mark *m, bool wanted)
 {
     list kept = {0};
     bool is_done = true;
@@ -107,7 +107,7 @@ static int apply_marks(const selection *s)
     int n_kept = 0;
     bool is_done = true;
     for (int i = 0; i < h->count; i++) {
-        host one = h->hosts[i];
+        listed_host one = h->hosts[i];
         const mark *m = &s->marks[i];
         bool is_kept = m->is_named == s->is_include;
         if (m->is_named && !m->is_whole) {

@@ -48,8 +48,13 @@ def muster(*words, program=MUSTER, env=None, **options):
     )
 
 
-def run(folder, body, *flags, n=2, **options):
-    return muster("run", "-n", n, *flags, write_script(folder, body), cwd=folder, **options)
+def unless(labels):
+    return [] if labels else ["--no-label"]
+
+
+def run(folder, body, *flags, n=2, labels=False, **options):
+    words = ["run", "-n", n, *unless(labels), *flags, write_script(folder, body)]
+    return muster(*words, cwd=folder, **options)
 
 
 class Reader:
@@ -87,9 +92,10 @@ class Job(subprocess.Popen):
 
 
 @contextmanager
-def start(folder, body, *flags, n=2, env=None, **options):
+def start(folder, body, *flags, n=2, labels=False, env=None, **options):
     """A running job, in a process group of its own."""
-    command = [MUSTER, "run", "-n", str(n), *map(str, flags), write_script(folder, body)]
+    words = ["run", "-n", n, *unless(labels), *flags, write_script(folder, body)]
+    command = [MUSTER, *map(str, words)]
     with Job(
         command, cwd=folder, env=env or environment(), start_new_session=True, **options
     ) as job:

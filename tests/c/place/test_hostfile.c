@@ -16,7 +16,7 @@ static muster_error err;
 static void show(const hostfile *h, text *out)
 {
     for (int i = 0; i < h->count; i++) {
-        const host *one = &h->hosts[i];
+        const listed_host *one = &h->hosts[i];
         text_format(out, "%s%s", i ? " " : "", one->name);
         for (int64_t j = 0; j < one->slots.count; j++)
             text_format(out, "%c%d", j ? ',' : ':', (int)one->slots.items[j]);

@@ -1,4 +1,4 @@
-#include "launch/port.h"
+#include "node/port.h"
 
 #include <errno.h>
 #include <netinet/in.h>

@@ -3,8 +3,8 @@
  * To pick a free port and let it go leaves seconds, while torch loads, in which anything can take
  * it. So a socket stays bound to it without listening. The kernel gives such a port to nobody who
  * asks for a free one, yet lets the store bind it by number, since both set SO_REUSEADDR. */
-#ifndef MUSTER_LAUNCH_PORT_H
-#define MUSTER_LAUNCH_PORT_H
+#ifndef MUSTER_NODE_PORT_H
+#define MUSTER_NODE_PORT_H
 
 #include "diagnose/finding.h"
 

@@ -1,4 +1,4 @@
-#include "launch/sweep.h"
+#include "node/sweep.h"
 
 #include <dirent.h>
 #include <poll.h>
@@ -10,19 +10,10 @@
 
 #include "base/clock.h"
 
+/* Helpers such as tee and Python's resource tracker finish once their rank is gone. */
 enum {
-    /* Helpers such as tee and Python's resource tracker finish once their rank is gone. */
-    LINGER_MS = 250,
-    /* A process that is stuck in a driver or a file system may never die. */
-    GIVE_UP_MS = 30000,
-    TICK_MS = 5,
-    MAX_ASKED = 4096,
+    LINGER_MS = 250
 };
-
-typedef struct {
-    pid_t asked[MAX_ASKED]; /* those that have had their one SIGTERM */
-    int n_asked;
-} sweep;
 
 /* Reaps the dead, and tells whether a child is still alive. */
 static bool reap(void)
@@ -46,7 +37,7 @@ static void ask_once(sweep *s, pid_t pid)
         if (s->asked[i] == pid)
             return;
     }
-    if (s->n_asked == MAX_ASKED)
+    if (s->n_asked == SWEEP_MAX_ASKED)
         return;
     s->asked[s->n_asked++] = pid;
     kill(pid, SIGTERM);
@@ -81,20 +72,28 @@ static int signal_leftovers(sweep *s, int signal_number)
     return n;
 }
 
-int sweep_children(int grace_ms, int hurry_fd)
+void sweep_begin(sweep *s, int grace_ms)
 {
-    sweep s = {.n_asked = 0};
-    int64_t term_ms = clock_now_ms() + LINGER_MS;
-    int64_t kill_ms = grace_ms > 0 ? term_ms + grace_ms : clock_now_ms();
-    while (reap()) {
-        int64_t now_ms = clock_now_ms();
-        int signal_number = now_ms >= term_ms ? SIGTERM : 0;
-        int n_left = signal_leftovers(&s, now_ms >= kill_ms ? SIGKILL : signal_number);
-        if (n_left == 0 || now_ms >= kill_ms + GIVE_UP_MS)
-            return n_left;
-        struct pollfd hurry = {.fd = now_ms < kill_ms ? hurry_fd : -1};
-        if (poll(&hurry, 1, TICK_MS) > 0)
-            kill_ms = now_ms;
-    }
-    return 0;
+    s->n_asked = 0;
+    s->term_ms = clock_now_ms() + LINGER_MS;
+    s->kill_ms = grace_ms > 0 ? s->term_ms + grace_ms : clock_now_ms();
+}
+
+bool sweep_step(sweep *s)
+{
+    int64_t now_ms = clock_now_ms();
+    int signal_number = now_ms >= s->term_ms ? SIGTERM : 0;
+    if (now_ms >= s->kill_ms)
+        signal_number = SIGKILL;
+    s->n_survivors = reap() ? signal_leftovers(s, signal_number) : 0;
+    return s->n_survivors == 0 || now_ms >= s->kill_ms + SWEEP_GIVE_UP_MS;
+}
+
+int sweep_now(void)
+{
+    sweep s;
+    sweep_begin(&s, 0);
+    while (!sweep_step(&s))
+        poll(NULL, 0, SWEEP_TICK_MS);
+    return s.n_survivors;
 }

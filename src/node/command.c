@@ -1,13 +1,13 @@
-#include "launch/command.h"
+#include "node/command.h"
 
 #include <errno.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/array.h"
 #include "base/error.h"
 
 static bool is_program(const char *path)
@@ -40,7 +40,7 @@ static bool search_path(const char *name, char out[PATH_MAX])
     }
 }
 
-static int find_program(const char *what, const char *name, char out[PATH_MAX], muster_error *err)
+int command_find(const char *what, const char *name, char out[PATH_MAX], muster_error *err)
 {
     if (strchr(name, '/')) {
         if (!is_program(name))
@@ -72,7 +72,7 @@ static int find_python(char out[PATH_MAX], muster_error *err)
 {
     const char *chosen = getenv("PYTHON_EXEC");
     if (chosen && chosen[0])
-        return find_program("PYTHON_EXEC's interpreter", chosen, out, err);
+        return command_find("PYTHON_EXEC's interpreter", chosen, out, err);
     if (find_own_python(out) || search_path("python3", out) || search_path("python", out))
         return 0;
     return FAIL(err, "neither python3 nor python is on PATH; activate an environment, or set "
@@ -99,38 +99,48 @@ static int check_script(const char *script, muster_error *err)
     return 0;
 }
 
-int command_build(command_kind kind, char *const *words, command *out, muster_error *err)
+static int choose_program(command_kind kind, const char *word, bool is_contained,
+                          char out[PATH_MAX], muster_error *err)
 {
-    out->argv = NULL;
-    if (kind == COMMAND_SCRIPT && check_script(words[0], err))
-        return -1;
-    if (kind == COMMAND_PROGRAM ? find_program("the program", words[0], out->program, err)
-                                : find_python(out->program, err))
-        return -1;
-
-    int n_words = 1;
-    while (words[n_words])
-        n_words++;
-    char **argv = array_create(n_words + 4, sizeof *argv);
-    if (!argv)
-        return FAIL_MEMORY(err);
-    out->argv = argv;
-    *argv++ = out->program;
-    if (kind != COMMAND_PROGRAM) {
-        *argv++ = "-u";
-        if (kind == COMMAND_MODULE)
-            *argv++ = "-m";
-        else if (words[0][0] == '-')
-            *argv++ = "--";
-        *argv++ = words[0];
-    }
-    for (int i = 1; i < n_words; i++)
-        *argv++ = words[i];
+    if (!is_contained)
+        return kind == COMMAND_PROGRAM ? command_find("the program", word, out, err)
+                                       : find_python(out, err);
+    const char *chosen = kind == COMMAND_PROGRAM ? word : getenv("PYTHON_EXEC");
+    snprintf(out, PATH_MAX, "%s", chosen ? chosen : "");
     return 0;
 }
 
-void command_clear(command *c)
+int command_build(command_kind kind, char *const *words, bool is_contained, word_list *out,
+                  muster_error *err)
 {
-    free(c->argv);
-    c->argv = NULL;
+    char program[PATH_MAX];
+    bool may_be_in_image = is_contained && words[0][0] == '/';
+    if ((kind == COMMAND_SCRIPT && !may_be_in_image && check_script(words[0], err)) ||
+        choose_program(kind, words[0], is_contained, program, err))
+        return -1;
+    words_add(out, program);
+    if (kind != COMMAND_PROGRAM) {
+        words_add(out, "-u");
+        if (kind == COMMAND_MODULE)
+            words_add(out, "-m");
+        else if (words[0][0] == '-')
+            words_add(out, "--");
+        words_add(out, words[0]);
+    }
+    words_add_all(out, words + 1);
+    return out->failed ? FAIL_MEMORY(err) : 0;
+}
+
+bool command_is_python(command_kind kind, const word_list *command)
+{
+    if (kind != COMMAND_PROGRAM || strncmp(basename(command->items[0]), "python", 6) == 0)
+        return true;
+    char line[256] = "";
+    FILE *file = fopen(command->items[0], "re");
+    if (!file)
+        return false;
+    bool has_line = fgets(line, sizeof line, file) != NULL;
+    fclose(file);
+    return has_line && strncmp(line, "#!", 2) == 0 &&
+           (strstr(line, "/python") || strstr(line, " python"));
 }

@@ -1,0 +1,153 @@
+/* muster status: finds a running job's ticket, and asks its leader. */
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "cli/report.h"
+#include "node/machine.h"
+#include "wire/gate.h"
+#include "wire/ticket.h"
+
+enum {
+    ENTER_MS = 5000,
+    ANSWER_MS = 30000,
+};
+
+enum {
+    JSON,
+    HELP,
+    N_FLAGS
+};
+
+static const flag FLAGS[N_FLAGS] = {
+    [JSON] = {"--json", NULL, NULL, "print JSON"},
+    [HELP] = {"--help", "-h", NULL, "show this help"},
+};
+
+static const char SEE_HELP[] = "'muster status --help' says more";
+
+/* The runs that match, and the way in to the first that answered. */
+typedef struct {
+    channel *leader;
+    word_list runs;
+    muster_error obstacle; /* of one that may be running, but did not answer */
+} search;
+
+static int print_help(void)
+{
+    puts(
+        "usage: muster status [--json] [RUN]\n\n"
+        "Shows where every rank of a running job is. RUN is a Slurm job's id, or a run's own, and\n"
+        "is needed only if you have several.\n\nFlags:");
+    flags_print_help(FLAGS, N_FLAGS);
+    return report_flush();
+}
+
+static void try_ticket(const ticket *t, search *s)
+{
+    if (t->is_loopback && strcmp(t->host, machine_name()) != 0) {
+        error_format(&s->obstacle, "run %s answers only on %s", t->id, t->host);
+        return;
+    }
+    channel *c = NULL;
+    muster_error cause;
+    const char *host = t->is_loopback ? "127.0.0.1" : t->host;
+    gate_result result = gate_enter(host, t->port, t->secret, ENTER_MS, &c, &cause);
+    if (result == GATE_UNREACHABLE)
+        error_format(&s->obstacle, "run %s on %s does not answer: %s", t->id, t->host,
+                     cause.message);
+    else if (result != GATE_ENTERED) /* Its leader was killed. */
+        ticket_withdraw(t);
+    if (result != GATE_ENTERED)
+        return;
+    words_format(&s->runs, "%s%s%s on %s: %s", t->id, t->slurm_job[0] ? " in Slurm job " : "",
+                 t->slurm_job, t->host, t->command);
+    if (s->leader)
+        channel_close(c);
+    else
+        s->leader = c;
+}
+
+static void find_runs(const char *wanted, search *s)
+{
+    word_list ids = {0};
+    ticket_list(&ids);
+    for (int i = 0; i < ids.count; i++) {
+        ticket t;
+        if (ticket_find(ids.items[i], &t, NULL) == 0 &&
+            (!wanted || strcmp(wanted, t.id) == 0 || strcmp(wanted, t.slurm_job) == 0))
+            try_ticket(&t, s);
+    }
+    words_clear(&ids);
+}
+
+static void explain_choice(const char *wanted, const search *s, finding *out)
+{
+    if (s->runs.count > 1) {
+        error_format(&out->summary, "%d jobs are running; name one", s->runs.count);
+        for (int i = 0; i < s->runs.count; i++)
+            finding_add_evidence(out, "run", "%s", s->runs.items[i]);
+    } else if (s->obstacle.message[0]) {
+        out->summary = s->obstacle;
+    } else {
+        error_format(&out->summary, "no job of yours is running%s%s%s", wanted ? " as '" : "",
+                     wanted ? wanted : "", wanted ? "'" : "");
+        error_format(&out->fix, "if one is, it has not reached `muster run` yet, or its home or "
+                                "MUSTER_HOME is not this one");
+    }
+}
+
+static int ask(channel *leader, bool wants_json, finding *failure)
+{
+    protocol_send_knock(leader, wants_json ? PURPOSE_STATUS_JSON : PURPOSE_STATUS, -1);
+    packet p;
+    if (!channel_await(leader, &p, ANSWER_MS) || p.kind != MESSAGE_FINISH) {
+        error_format(&failure->summary, "the job %s",
+                     channel_ending(leader) ? "has just ended" : "did not answer");
+        return STATUS_ERROR;
+    }
+    int status = packet_get_int(&p, 0, 255);
+    fputs(packet_get_string(&p), status ? stderr : stdout);
+    return status ? status : report_flush();
+}
+
+static int show(const char *wanted, bool wants_json)
+{
+    search s = {0};
+    finding failure = {0};
+    find_runs(wanted, &s);
+    int status = s.runs.count > 1 ? STATUS_USAGE : STATUS_ERROR;
+    if (s.runs.count == 1)
+        status = ask(s.leader, wants_json, &failure);
+    else
+        explain_choice(wanted, &s, &failure);
+    report_finding(&failure);
+    finding_clear(&failure);
+    channel_close(s.leader);
+    words_clear(&s.runs);
+    return status;
+}
+
+int status_main(char **words)
+{
+    const char *values[N_FLAGS] = {NULL};
+    muster_error err;
+    if (flags_read(FLAGS, N_FLAGS, &words, values, &err))
+        return report_usage(&err, SEE_HELP);
+    const char *wanted = *words;
+    words += wanted != NULL;
+    if (flags_read(FLAGS, N_FLAGS, &words, values, &err))
+        return report_usage(&err, SEE_HELP);
+    if (values[HELP])
+        return print_help();
+    if (*words) {
+        error_format(&err, "'%s' is one run too many", *words);
+        return report_usage(&err, SEE_HELP);
+    }
+    signal(SIGPIPE, SIG_IGN);
+    return show(wanted, values[JSON]);
+}

@@ -1,0 +1,68 @@
+#include "launch/scheduler.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "node/child.h"
+#include "node/command.h"
+
+enum {
+    PATIENCE_MS = 15000,
+    MAX_SAID_BYTES = 4096,
+};
+
+/* Sets `said` to the start of what it printed. */
+static int run_scontrol(char *first, char *second, char said[MAX_SAID_BYTES], muster_error *err)
+{
+    char program[PATH_MAX];
+    char *id = getenv("SLURM_JOB_ID");
+    said[0] = '\0';
+    if (!id)
+        return FAIL(err, "this is no Slurm job");
+    if (command_find("the program", "scontrol", program, err))
+        return -1;
+    int fd = memfd_create("scontrol", MFD_CLOEXEC);
+    if (fd < 0)
+        return FAIL(err, "cannot run scontrol: %s", strerror(errno));
+    char *argv[] = {program, first, second ? second : id, second ? id : NULL, NULL};
+    child scontrol = {.argv = argv, .environment = environ, .streams = {CHILD_NULL, fd, fd}};
+    pid_t pid = 0;
+    int wait_status = 0;
+    int status = child_start(&scontrol, &pid, err);
+    if (status == 0 && !child_await(pid, PATIENCE_MS, &wait_status)) {
+        kill(pid, SIGKILL);
+        status = FAIL(err, "scontrol did not answer");
+    }
+    ssize_t n_bytes = pread(fd, said, MAX_SAID_BYTES - 1, 0);
+    said[n_bytes > 0 ? n_bytes : 0] = '\0';
+    close(fd);
+    /* Slurm may end scontrol along with the job that it has just requeued. */
+    if (status == 0 && WIFEXITED(wait_status) && wait_status != 0)
+        return FAIL(err, "scontrol says: %.*s", (int)strcspn(said, "\n"), said);
+    return status;
+}
+
+slurm_state scheduler_ask(void)
+{
+    char said[MAX_SAID_BYTES];
+    /* The job's name, which may be anything, is on the first line. */
+    const char *rest = run_scontrol("show", "job", said, NULL) ? NULL : strchr(said, '\n');
+    char *state = rest ? strstr(rest, " JobState=") : NULL;
+    if (!state)
+        return SLURM_UNKNOWN;
+    state[strcspn(state, "\n")] = '\0';
+    if (strstr(state, "JobState=TIMEOUT") || strstr(state, "Reason=TimeLimit"))
+        return SLURM_TIMED_OUT;
+    return strstr(state, "JobState=RUNNING") ? SLURM_RUNNING : SLURM_ENDING;
+}
+
+int scheduler_requeue(muster_error *err)
+{
+    char said[MAX_SAID_BYTES];
+    return run_scontrol("requeue", NULL, said, err);
+}

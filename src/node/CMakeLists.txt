@@ -1,0 +1,1 @@
+muster_module(node USES diagnose inside place wire console)

@@ -1,0 +1,41 @@
+/* All that a node's ranks are started with: command, variables, GPUs and cores. A real start and
+ * --dry-run read the same one. */
+#ifndef MUSTER_NODE_SETUP_H
+#define MUSTER_NODE_SETUP_H
+
+#include "node/folder.h"
+#include "node/job.h"
+#include "node/protocol.h"
+#include "place/package.h"
+
+/* Zero-initialise one, and release it with setup_clear(), after a failure too. */
+typedef struct {
+    const job *job;
+    const run_folder *folder;
+    bool is_dry;
+    word_list command;
+    bool is_python;
+    word_list environment;
+    word_list shared; /* what muster sets alike for all the node's ranks */
+    gpu_list gpus;
+    cpus *cores; /* by local rank */
+    package package;
+} setup;
+
+/* It serves any assignment with the same n_local, keeps_cores and visible. */
+int setup_create(const job *j, const assignment *a, const run_folder *folder, bool is_dry,
+                 setup *out, muster_error *err);
+
+/* Adds what muster sets for the assignment's rank number `index`. */
+void setup_list_variables(const setup *s, const assignment *a, int index, word_list *out);
+
+/* Adds the command that runs that rank with those variables. */
+int setup_list_command(const setup *s, int local_rank, const word_list *variables, word_list *out,
+                       muster_error *err);
+
+/* Adds the whole environment to run that command with. */
+void setup_list_environment(const setup *s, const word_list *variables, word_list *out);
+
+void setup_clear(setup *s);
+
+#endif
