@@ -12,6 +12,12 @@ os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PAT
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+@pytest.fixture(scope="session", autouse=True)
+def muster_home(tmp_path_factory):
+    """Keeps the tickets of killed jobs out of the user's home."""
+    os.environ["MUSTER_HOME"] = str(tmp_path_factory.mktemp("muster-home"))
+
+
 @pytest.fixture(scope="session")
 def ranks():
     """ranks(n) is a job of n ranks on the CPU, which tests share."""

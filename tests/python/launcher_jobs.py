@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PATIENCE_S = 120
-MUSTER = shutil.which("muster")
+MUSTER = shutil.which("muster", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 
 # What every rank's script starts with. One write per line keeps the ranks' lines apart.
 PRELUDE = """\
@@ -112,11 +112,11 @@ def state(pid):
     return "Z"
 
 
-def eventually(condition):
+def eventually(condition, pause_s=0.01):
     deadline = time.monotonic() + PATIENCE_S
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.01)
+        time.sleep(pause_s)
 
 
 def assert_gone(pids):
