@@ -157,7 +157,7 @@ static void explain_exception(const inquest *q, finding *out)
     out->cause = CAUSE_USER_EXCEPTION;
     cause_kind cause = symptom_cause(exception);
     /* All that newer torch says of a failed write, and only the traceback shows that it is one. */
-    if (strstr(exception, "iostream error") && strstr(q->d->traceback, "write_end_of_file"))
+    if (strstr(exception, "iostream error") && strstr(q->d->traceback, ", in _save\n"))
         cause = CAUSE_DISK_FULL;
     if (strstr(exception, "DataLoader worker (pid"))
         explain_worker(q, out);

@@ -169,7 +169,7 @@ TEST(an_exception_has_a_cause_only_if_it_is_clear)
     }
     death unclear = {.exception = "RuntimeError: basic_ios::clear: iostream error"};
     ASSERT_REPORT(unclear, "[user-exception]");
-    unclear.traceback = "    self.file_like.write_end_of_file()\n";
+    unclear.traceback = "  File \"torch/serialization.py\", line 1314, in _save\n";
     ASSERT_REPORT(unclear, "[disk-full]");
     assert_string_equal(report((death){.exception = "E: \033[2J", .traceback = "Traceback\nE"}),
                         "Traceback\nE\nerror[user-exception]: rank 5 on nid2 raised E: \\x1b[2J\n");
