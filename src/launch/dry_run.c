@@ -14,7 +14,7 @@
 #include "node/setup.h"
 
 typedef struct {
-    const job *job;
+    job *job; /* a copy */
     const site *site;
     run_folder folder;
     text hello;
@@ -43,11 +43,15 @@ static void name_hosts(rehearsal *r)
 static int fill_roster(rehearsal *r, finding *problem)
 {
     name_hosts(r);
-    if (machine_introduce(r->job, &r->hello, &problem->summary) && r->site->kind != SITE_ALLOCATION)
+    bool is_remote = r->site->kind == SITE_ALLOCATION || r->site->kind == SITE_HOSTFILE;
+    if (machine_introduce(r->job, &r->hello, &problem->summary) && !is_remote)
         return -1;
     if (r->hosts.failed || roster_create(r->site->n_members, &r->roster, NULL))
         return FAIL_MEMORY(&problem->summary);
     hello h = protocol_get_hello(&(packet){.next = r->hello.bytes, .n_left = r->hello.n_bytes});
+    /* That a login node has no GPU says nothing against --numa-binding. */
+    if (is_remote && h.n_gpus == 0)
+        r->job->binding = BINDING_OFF;
     if (r->site->kind == SITE_ALLOCATION && starter_count_slurms_gpus(r->site) > 0) {
         h.n_gpus = starter_count_slurms_gpus(r->site);
         if (r->job->n_ranks == RANKS_PER_GPU || r->job->n_ranks == RANKS_AUTO)
@@ -112,7 +116,9 @@ static void add_place(const rehearsal *r, const seat *s, int index, text *out)
     const gpu_list *gpus = &r->setup.gpus;
     text_format(out, "\nrank %d  host ", s->share.first_rank + index);
     text_add_printable(out, s->share.host, strlen(s->share.host));
-    int n_gpus = (int)max_i64(s->share.visible[0] ? gpus->count : s->hello.n_gpus, 0);
+    int n_gpus = s->share.visible[0] ? 1 : s->hello.n_gpus;
+    for (const char *c = s->share.visible; *c; c++)
+        n_gpus += *c == ',';
     if (n_gpus > 0)
         text_format(out, "  gpu %d", local_rank % n_gpus);
     else
@@ -170,7 +176,8 @@ int launcher_run_dry(const job *j, const site *s)
 {
     if (s->kind == SITE_TASKS && s->index > 0)
         return 0;
-    rehearsal r = {.job = j, .site = s, .folder = {"/tmp/muster-XXXXXX"}};
+    job copy = *j;
+    rehearsal r = {.job = &copy, .site = s, .folder = {"/tmp/muster-XXXXXX"}};
     finding problem = {0};
     int status = rehearse(&r, &problem) ? 2 : 0;
     if (status)
