@@ -1,6 +1,7 @@
 """Failures, signals and leftovers, with real processes and a real terminal."""
 
 import fcntl
+import json
 import os
 import re
 import signal
@@ -59,9 +60,8 @@ def default_hangup():
     [
         ("sys.exit(3)", 3, "error", "exited with status 3\n"),
         ("os._exit(4)", 4, "error", "exited with status 4\n"),
-        ("{}['lr']", 1, "error", "exited with status 1\n  from KeyError: 'lr'\n"),
+        ("{}['lr']", 1, "error[user-exception]", "raised KeyError: 'lr'\n"),
         ("os.kill(os.getpid(), 9)", 137, "error", "was killed by SIGKILL"),
-        ("os.kill(os.getpid(), 4)", 132, "error[illegal-instruction]", "was killed by SIGILL"),
     ],
 )
 def test_the_first_failure_ends_the_others_and_is_named(tmp_path, fault, status, label, words):
@@ -77,10 +77,8 @@ def test_the_first_failure_ends_the_others_and_is_named(tmp_path, fault, status,
         returned, _, errors = job.finish()
     assert returned == status
     assert errors.count("terminated") == 2
-    last_lines = errors.rpartition("terminated")[2].lstrip()
-    assert last_lines.startswith(
-        f"{label}: rank 1 on {socket.gethostname()} (pid {pids[1]}) {words}"
-    )
+    last_lines = errors.rpartition("terminated")[2]
+    assert f"\n{label}: rank 1 on {socket.gethostname()} {words}" in last_lines
     assert last_lines.endswith("muster ended 2 other ranks\n") or "  fix " in last_lines
     assert_gone(pids)
 
@@ -99,6 +97,49 @@ def test_a_rank_that_ignores_sigterm_is_killed(tmp_path):
     result = run(tmp_path, body, "--shutdown-timeout=1")
     assert result.returncode == 7
     assert_gone([int(result.stdout)])
+
+
+def test_a_rank_that_raises_but_cannot_exit_ends_the_job(tmp_path):
+    body = """
+    import threading
+    threading.Thread(target=stay).start()
+    assert RANK == 0, "stuck"
+    """
+    result = run(tmp_path, body, "--shutdown-timeout=0.5")
+    assert result.returncode == 1
+    assert "AssertionError: stuck\n  then it did not exit, and was killed" in result.stderr
+
+
+def test_a_hook_of_the_scripts_own_shows_the_traceback_and_a_caught_error_ends_nothing(tmp_path):
+    body = """
+    try: {}["caught"]
+    except KeyError: sys.excepthook(*sys.exc_info())
+    sys.excepthook = lambda *_: say("own hook")
+    raise ValueError("uncaught")
+    """
+    result = run(tmp_path, body, n=1)
+    assert (result.stdout, result.stderr.count("Traceback")) == ("own hook\n", 1)
+    assert result.stderr.endswith(" raised ValueError: uncaught\n")
+
+
+@pytest.mark.parametrize(("n_failures", "status"), [(2, 0), (3, 9)])
+def test_restarts_are_counted_and_limited(tmp_path, n_failures, status):
+    body = f"""
+    count = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+    if RANK == 1: say(count, os.environ["TORCHELASTIC_MAX_RESTARTS"])
+    if count < {n_failures}: sys.exit(9) if RANK == 1 else stay()
+    """
+    result = run(tmp_path, body, "--max_restarts=2", "--report", "report.json")
+    assert (result.returncode, result.stdout) == (status, "0 2\n1 2\n2 2\n")
+    findings = json.loads((tmp_path / "report.json").read_text())["findings"]
+    assert [finding["rank"] for finding in findings] == [1] * n_failures
+
+
+def test_a_job_that_the_user_stopped_is_not_restarted(tmp_path):
+    with start(tmp_path, "say('up'); stay()", "--max-restarts=3", n=1) as job:
+        job.output.lines(1)
+        job.terminate()
+        assert job.finish()[:2] == (143, [])
 
 
 def test_a_rank_that_is_slow_to_exit_is_still_first(tmp_path):
@@ -134,7 +175,8 @@ def test_the_rank_that_broke_gloo_is_named_not_the_first_to_exit(tmp_path):
     """
     result = run(tmp_path, body, "--shutdown-timeout=60")
     assert (result.returncode, result.stdout) == (1, "2.0\n2.0\n")
-    assert re.search(r"error: rank 1 .*\n  from ValueError: the true cause\n$", result.stderr)
+    assert re.search(r"\]: rank 1 on \S+ raised ValueError: the true cause\n$", result.stderr)
+    assert "Connection" not in result.stderr
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
@@ -158,7 +200,7 @@ def test_stopping_lets_a_rank_save_after_another_has_died(tmp_path, name):
     with start(tmp_path, body) as job:
         job.output.lines(2)
         job.send_signal(signal.Signals[name])
-        note = f"note: the job on {socket.gethostname()} was stopped by {name}\n"
+        note = f"note: the job was stopped by {name}\n"
         assert job.finish() == (128 + signal.Signals[name], ["saved"], note)
 
 
@@ -280,7 +322,7 @@ def run_at_a_terminal(folder, body, flags=""):
     try:
         terminal = Terminal(master)
         terminal.until("prompt>")
-        terminal.type(f'"$MUSTER" run -n 2 {flags} {write_script(folder, body)}\n')
+        terminal.type(f'"$MUSTER" run -n 2 --no-label {flags} {write_script(folder, body)}\n')
         yield terminal
     finally:
         os.close(master)

@@ -47,14 +47,29 @@ def test_help_and_version():
         ("run -n gpu job.py", "no NVIDIA or AMD GPU is visible"),
         ("run --nproc-per-nod 2 job.py", "did you mean --nproc-per-node?"),
         ("run --nproc 2 job.py", "did you mean --nproc-per-node?"),
-        ("run --nnodes 2 job.py", "--nnodes is '2'"),
+        ("run --nnodes 2 job.py", "does not know the other nodes"),
+        ("run --nnodes 1:4 job.py", "cannot grow or shrink"),
+        ("run --nnodes 2 --node-rank 2 job.py", "use a number from 0 to 1"),
+        ("run --nnodes 2 --standalone job.py", "--standalone uses one node"),
+        ("run --nnodes 2 --rdzv-endpoint :1 job.py", "use HOST:PORT"),
+        ("run --nnodes 2 --rdzv-endpoint [::1]x job.py", "use HOST:PORT"),
+        ("run --rdzv-conf is_host=1 job.py", "'is_host=1' in torchrun's --rdzv-conf"),
+        ("run --rdzv_backend=etcd job.py", "--rdzv-backend is 'etcd'"),
+        ("run --redirects 3 --tee 1 job.py", "torchrun's --redirects is not supported"),
+        ("run --local-ranks-filter 0;1 job.py", "between commas"),
+        ("run --hang-timeout nan job.py", "--hang-timeout is 'nan'"),
+        ("run --include a job.py", "--include needs --hostfile"),
+        ("run --container-args=--nv job.py", "needs an image"),
+        ("run --report no/report.json job.py", "cannot write --report 'no/report.json'"),
+        ("run --log-dir job.py job.py", "cannot write a log in --log-dir 'job.py'"),
+        ("status a b", "one run too many"),
         ("run --node_rank=1 job.py", "--node-rank is '1'"),
         ("run --master-port 65536 job.py", "--master-port is '65536'"),
         ("run --master-addr= job.py", "--master-addr is ''"),
         ("run --shutdown-timeout soon job.py", "--shutdown-timeout is 'soon'"),
         ("run --standalone=1 job.py", "--standalone takes no value"),
         ("run -m --no-python job.py", "leave one out"),
-        ("run --rdzv_backend=c10d job.py", "torchrun's --rdzv_backend is not supported"),
+        ("run --logs_specs=x job.py", "torchrun's --logs_specs is not supported"),
         ("run -n 4 missing.py", "cannot read the script 'missing.py': No such file"),
         ("run -n 4 .", "a folder with no __main__.py"),
         ("run -n 4 pipe.py", "'pipe.py' is a pipe"),
@@ -116,6 +131,54 @@ def test_the_variables_are_torchruns(tmp_path):
         assert mine["TORCHELASTIC_USE_AGENT_STORE"] == "False"
 
 
+def test_every_flag_of_torchrun_is_known():
+    from torch.distributed.run import get_args_parser
+
+    for flag in get_args_parser()._option_string_actions:
+        assert "unknown flag" not in muster("run", flag).stderr
+
+
+def test_a_line_written_for_torchrun(tmp_path):
+    flags = "--rdzv_backend c10d --rdzv_endpoint=localhost:0 --local-ranks-filter 1 --role rank"
+    flags += " --tee 3 --rdzv-id 7 --monitor-interval 0.1 --start-method spawn --debug"
+    names = ["ROLE_NAME", "TORCHELASTIC_RUN_ID", "CUDA_LAUNCH_BLOCKING", "AMD_SERIALIZE_KERNEL"]
+    result = run(tmp_path, f"say(RANK, *map(os.getenv, {names}))", *flags.split(), n=3)
+    assert result.stdout == "1 rank 7 1 3\n"
+
+
+def test_a_launcher_inside_a_rank_is_refused(tmp_path):
+    result = run(tmp_path, f"sys.exit(subprocess.call([{MUSTER!r}, 'run', 'job.py']))")
+    assert result.returncode == 2
+    assert "was started inside rank" in result.stderr
+
+
+def test_a_console_script_is_seen_as_python(tmp_path):
+    program = tmp_path / "tool"
+    program.write_text(f"#!{sys.executable}\nraise ValueError('seen')\n")
+    program.chmod(0o755)
+    assert "raised ValueError: seen" in muster("run", "-n", 1, "--no-python", program).stderr
+
+
+def test_status_chooses_among_runs_and_forgets_killed_ones(tmp_path):
+    env = environment(MUSTER_HOME=tmp_path / "home")
+    assert "no job of yours is running" in muster("status", env=env).stderr
+    body = "say(os.environ['MUSTER_RUN']); stay()"
+    with start(tmp_path, body, n=1, env=env) as first:
+        (run_id,) = first.output.lines(1)
+        with start(tmp_path, body, n=1, env=env) as second:
+            second.output.lines(1)
+            choice = muster("status", env=env)
+            assert (choice.returncode, run_id in choice.stderr) == (2, True)
+            assert muster("status", run_id, env=env).stdout.startswith(f"run {run_id}: job.py")
+        assert json.loads(muster("status", "--json", env=env).stdout)["run"] == run_id
+        assert len(list((tmp_path / "home/runs").iterdir())) == 1
+
+
+def test_a_job_runs_where_no_ticket_can_be_filed(tmp_path):
+    result = run(tmp_path, "say('ran')", n=1, env=environment(MUSTER_HOME="/dev/null/home"))
+    assert (result.stdout, result.stderr) == ("ran\n", "")
+
+
 @pytest.mark.parametrize(("n", "given", "expected"), [(1, None, None), (2, "3", "3")])
 def test_the_thread_count_is_set_only_for_several_ranks(tmp_path, n, given, expected):
     run(tmp_path, SHOW_VARIABLES, n=n, env=environment(OMP_NUM_THREADS=given))
@@ -134,7 +197,9 @@ def test_the_thread_count_is_set_only_for_several_ranks(tmp_path, n, given, expe
 )
 def test_counting_ranks_without_gpus(flags, n):
     no_gpus = environment(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
-    result = muster("run", "--no_python", *flags.split(), "printenv", "RANK", env=no_gpus)
+    result = muster(
+        "run", "--no_label", "--no_python", *flags.split(), "printenv", "RANK", env=no_gpus
+    )
     assert sorted(map(int, result.stdout.split())) == list(range(n))
 
 
@@ -143,7 +208,7 @@ def test_arguments_arrive_unchanged(tmp_path, script):
     write_script(tmp_path, "say(__name__, sys.stdout.write_through, sys.argv[1:])")
     shutil.copy(tmp_path / "job.py", tmp_path / "-job.py")
     arguments = ["-n", "5", "--help", "", "a b", "$HOME", "'\"", "x\ny", "--"]
-    result = muster("run", "-n", 1, *script, *arguments, cwd=tmp_path)
+    result = muster("run", "-n", 1, "--no-label", *script, *arguments, cwd=tmp_path)
     assert result.stdout == f"__main__ True {arguments}\n"
 
 
@@ -194,7 +259,7 @@ def test_the_port_is_held_before_rank_0_listens(tmp_path):
 
 
 def test_a_given_port_must_be_free():
-    show = ["--no-python", "printenv", "MASTER_ADDR", "MASTER_PORT"]
+    show = ["--no-label", "--no-python", "printenv", "MASTER_ADDR", "MASTER_PORT"]
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
         flags = ["run", "-n", 1, "--master_addr", "localhost", "--master_port", port]

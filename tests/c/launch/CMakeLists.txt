@@ -1,1 +1,1 @@
-muster_tests(launch muster_probe)
+muster_tests(launch)

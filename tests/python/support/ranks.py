@@ -36,9 +36,9 @@ class Ranks:
         environment.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
         with tempfile.TemporaryDirectory() as folder, Listener(f"{folder}/socket") as listener:
             listener._listener._socket.settimeout(DEADLINE_S)
-            command = ["muster", "run", "-n", str(self.n_ranks), "-m", "support.ranks"]
+            command = ["muster", "run", "-n", str(self.n_ranks), "--share-gpus"]
             self._launcher = subprocess.Popen(
-                [*command, listener.address, self._backend],
+                [*command, "-m", "support.ranks", listener.address, self._backend],
                 env=environment,
                 stdin=subprocess.DEVNULL,
             )

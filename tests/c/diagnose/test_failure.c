@@ -10,17 +10,25 @@
 
 #define LOST_PEER "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer"
 
-static rank_fate left(int64_t at_ns, int status, const char *exception)
+/* The fates point to string literals and to these, so nothing is freed. */
+static finding deaths[16];
+static int n_deaths;
+
+static rank_fate left(int64_t turn, int status, char *exception)
 {
-    rank_fate rank = {.pid = 40, .exited = true, .wait_status = W_EXITCODE(status, 0)};
-    rank.leaving_ns = at_ns;
-    error_format(&rank.exception, "%s", exception);
+    rank_fate rank = {.host = "n1", .pid = 40, .exited = true, .turn = turn};
+    rank.wait_status = W_EXITCODE(status, 0);
+    rank.exception = exception[0] ? exception : NULL;
+    if (status != 0) {
+        rank.death = &deaths[n_deaths++ % (int)ARRAY_LENGTH(deaths)];
+        error_format(&rank.death->summary, "death %d", (int)turn);
+    }
     return rank;
 }
 
-static rank_fate killed(int64_t at_ns, int signal_number, bool by_muster)
+static rank_fate killed(int64_t turn, int signal_number, bool by_muster, char *exception)
 {
-    rank_fate rank = left(at_ns, 0, "");
+    rank_fate rank = left(turn, !by_muster || exception[0], exception);
     rank.wait_status = W_EXITCODE(0, signal_number);
     rank.ended = by_muster;
     return rank;
@@ -30,7 +38,7 @@ static void assert_report(const rank_fate *ranks, int n_ranks, int stop_signal, 
                           const char *report)
 {
     finding f = {0};
-    assert_int_equal(failure_explain(&(job_fate){ranks, n_ranks, "n1", stop_signal}, &f), status);
+    assert_int_equal(failure_explain(&(job_fate){ranks, n_ranks, stop_signal}, &f), status);
     text lines = {0};
     finding_render(&f, &lines);
     assert_string_equal(text_view(&lines), report);
@@ -48,7 +56,7 @@ TEST(success_says_nothing)
 TEST(the_earliest_failure_of_a_ranks_own_is_blamed_in_any_order)
 {
     const rank_fate fates[] = {left(5, 1, "OSError: Connection reset by peer"), left(1, 0, ""),
-                               left(2, 1, LOST_PEER), killed(3, SIGTERM, true), left(6, 3, "")};
+                               left(2, 1, LOST_PEER), killed(3, SIGTERM, true, ""), left(6, 3, "")};
     enum {
         N = ARRAY_LENGTH(fates)
     };
@@ -60,38 +68,40 @@ TEST(the_earliest_failure_of_a_ranks_own_is_blamed_in_any_order)
     }
 }
 
-TEST(an_exception_is_shown_as_text)
+TEST(the_exceptions_of_other_ranks_are_counted_or_shown_as_text)
 {
-    rank_fate ranks[] = {killed(2, SIGTERM, true), left(1, 1, "KeyError: \x1b[2J\xff")};
-    assert_report(ranks, 2, 0, 1,
-                  "error: rank 1 on n1 (pid 40) exited with status 1\n"
-                  "  from KeyError: \\x1b[2J\\xff\n"
+    rank_fate ranks[] = {killed(2, SIGTERM, true, ""), left(1, 1, "KeyError"),
+                         left(3, 1, LOST_PEER), left(4, 1, "OSError: \x1b[2J\xff"),
+                         left(5, 1, "KeyError")};
+    assert_report(ranks, 5, 0, 1,
+                  "error: death 1\n"
+                  "  also 1 other rank raised the same\n"
+                  "  also rank 3 on n1 raised OSError: \\x1b[2J\\xff\n"
                   "  then muster ended 1 other rank\n");
 }
 
 TEST(a_peer_that_left_happily_is_pointed_out)
 {
     rank_fate ranks[] = {left(2, 1, LOST_PEER), left(1, 0, "")};
-    assert_report(ranks, 2, 0, 1,
-                  "error: rank 0 on n1 (pid 40) exited with status 1\n"
-                  "  from " LOST_PEER "\n"
-                  "  note rank 1 had left before, with status 0\n");
+    finding f = {0};
+    assert_int_equal(failure_explain(&(job_fate){ranks, 2, 0}, &f), 1);
+    assert_int_equal(f.cause, CAUSE_COLLECTIVE_MISMATCH);
+    assert_int_equal(f.rank, 1);
+    assert_string_equal(f.evidence.items[0], "then death 2");
+    finding_clear(&f);
 }
 
 TEST(a_rank_that_hangs_after_its_exception_is_still_the_cause)
 {
-    rank_fate ranks[] = {left(2, 1, LOST_PEER), killed(1, SIGKILL, true)};
-    error_format(&ranks[1].exception, "ValueError");
-    assert_report(ranks, 2, 0, 1,
-                  "error: rank 1 on n1 (pid 40) failed, did not exit, and was killed\n"
-                  "  from ValueError\n");
+    rank_fate ranks[] = {left(2, 1, LOST_PEER), killed(1, SIGKILL, true, "ValueError")};
+    assert_report(ranks, 2, 0, 1, "error: death 1\n  then it did not exit, and was killed\n");
 }
 
 TEST(no_rank_is_blamed_for_the_users_signal)
 {
-    rank_fate ranks[] = {killed(1, SIGTERM, false), killed(2, SIGKILL, true)};
+    rank_fate ranks[] = {killed(1, SIGTERM, false, ""), killed(2, SIGKILL, true, "")};
     assert_report(ranks, 2, SIGTERM, 143,
-                  "note: the job on n1 was stopped by SIGTERM\n"
+                  "note: the job was stopped by SIGTERM\n"
                   "  then muster ended 1 other rank\n");
 }
 
@@ -100,7 +110,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(success_says_nothing),
         cmocka_unit_test(the_earliest_failure_of_a_ranks_own_is_blamed_in_any_order),
-        cmocka_unit_test(an_exception_is_shown_as_text),
+        cmocka_unit_test(the_exceptions_of_other_ranks_are_counted_or_shown_as_text),
         cmocka_unit_test(a_peer_that_left_happily_is_pointed_out),
         cmocka_unit_test(a_rank_that_hangs_after_its_exception_is_still_the_cause),
         cmocka_unit_test(no_rank_is_blamed_for_the_users_signal),

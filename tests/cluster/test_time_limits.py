@@ -1,0 +1,74 @@
+"""Slurm's warning, its cancellation, and requeueing."""
+
+import json
+import re
+
+import pytest
+
+import train
+from cluster import SECOND
+from launcher_jobs import eventually, write_script
+from test_starting import read_losses
+
+COUNTER = """
+reader, writer = os.pipe()
+os.set_blocking(writer, False)
+signal.set_wakeup_fd(writer)
+for number in (signal.SIGUSR1, signal.SIGTERM):
+    signal.signal(number, lambda *_: None)
+say("up")
+while True:
+    number = os.read(reader, 1)[0]
+    say("got", signal.Signals(number).name)
+    if number == signal.SIGTERM: break
+"""
+
+
+def await_log(folder, words, count=1):
+    log = folder / "log"
+    eventually(lambda: log.exists() and log.read_text().count(words) >= count, pause_s=0.1)
+
+
+def test_a_warned_job_saves_is_requeued_and_ends_as_if_unbroken(cluster, tmp_path):
+    line = ["muster", "run", "--requeue", train.__file__, 400]
+    job_id = cluster.submit(tmp_path, line, "--time=60", "--signal=USR1@1800", PAUSE=0.3)
+    await_log(tmp_path, "loss", count=5)
+
+    status, lines, errors = cluster.run(tmp_path, "muster", "status", "--json", job_id)
+    seen = json.loads(lines[0])
+    assert seen["step"] >= 4
+    assert seen["samples_per_second"] > 0
+    assert (seen["slowest_rank"] in (0, 1), seen["ranks"][1]["host"]) == (True, SECOND)
+
+    # Slurm warns at its next check of the limits, within half a minute.
+    cluster.run(tmp_path, "scontrol", "update", f"job={job_id}", "TimeLimit=20")
+    await_log(tmp_path, "requeueing Slurm job")
+    cluster.run(tmp_path, "scontrol", "update", f"job={job_id}", "TimeLimit=60")
+    status, log = cluster.finish(tmp_path, job_id)
+    assert status == 0, log
+    first, second = re.findall(r"saved at (\d+)", log)
+    assert first == second
+    assert read_losses(log) == pytest.approx(train.plain_losses(400), rel=1e-3)
+
+
+@pytest.mark.parametrize("line", ["muster run", "srun muster run"])
+def test_slurms_signals_arrive_once_and_a_cancelled_job_stays_so(cluster, tmp_path, line):
+    job_id = cluster.submit(tmp_path, f"exec {line} --requeue {write_script(tmp_path, COUNTER)}")
+    await_log(tmp_path, "up", count=2)
+    cluster.run(tmp_path, "scancel", "--signal=USR1", job_id)
+    await_log(tmp_path, "got SIGUSR1", count=2)
+    cluster.run(tmp_path, "sleep", 0.5)
+    cluster.run(tmp_path, "scancel", job_id)
+    _, log = cluster.finish(tmp_path, job_id)
+    assert [log.count(words) for words in ["got SIGUSR1", "got SIGTERM", "requeue"]] == [2, 2, 0], (
+        log
+    )
+
+
+def test_a_warning_for_the_batch_shell_reaches_the_ranks(cluster, tmp_path):
+    job_id = cluster.submit(tmp_path, f"exec muster run {write_script(tmp_path, COUNTER)}")
+    await_log(tmp_path, "up", count=2)
+    for name in ["USR1", "TERM"]:
+        cluster.run(tmp_path, "scancel", "--batch", f"--signal={name}", job_id)
+        await_log(tmp_path, f"got SIG{name}", count=2)
+    assert cluster.finish(tmp_path, job_id)[1].count("got") == 4
