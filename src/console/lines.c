@@ -9,14 +9,19 @@ enum {
     MAX_UP = 10000
 };
 
-/* Where to break a line near `n_bytes`: not within a character. */
-static size_t find_break(const char *bytes, size_t n_bytes)
+/* The last character is kept back, since the rest of it may be yet to come. */
+static void spill(lines *l, screen *s)
 {
-    for (size_t n_back = 0; n_back < 4 && n_back <= n_bytes; n_back++) {
-        if ((bytes[n_bytes - n_back] & 0xC0) != 0x80)
-            return n_bytes - n_back;
-    }
-    return n_bytes;
+    text *held = &l->row.held;
+    char last[4];
+    size_t n_last = 1, n_unshown = held->n_bytes - l->row.n_shown;
+    while (n_last < sizeof last && n_last < n_unshown &&
+           (held->bytes[held->n_bytes - n_last] & 0xC0) == 0x80)
+        n_last++;
+    held->n_bytes -= n_last;
+    memcpy(last, held->bytes + held->n_bytes, n_last);
+    screen_spill(s, &l->row);
+    text_append(held, last, n_last);
 }
 
 static void add_text(lines *l, screen *s, const char *bytes, size_t n_bytes)
@@ -26,14 +31,9 @@ static void add_text(lines *l, screen *s, const char *bytes, size_t n_bytes)
         screen_rewind(s, &l->row, l->n_up);
     l->has_returned = false;
     l->n_up = 0;
-    while (held->n_bytes + n_bytes > LINES_MAX_BYTES) {
-        size_t n_first = find_break(bytes, LINES_MAX_BYTES - held->n_bytes);
-        text_append(held, bytes, n_first);
-        screen_spill(s, &l->row);
-        bytes += n_first;
-        n_bytes -= n_first;
-    }
     text_append(held, bytes, n_bytes);
+    if (held->n_bytes > LINES_MAX_BYTES)
+        spill(l, s);
 }
 
 /* One that follows another does nothing on a terminal, but a file keeps every byte. */

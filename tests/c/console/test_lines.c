@@ -157,17 +157,18 @@ TEST(a_huge_line_is_not_held_and_stays_whole_if_it_is_alone)
 
 TEST(another_line_breaks_a_huge_one_between_characters)
 {
-    for (int is_terminal = 0; is_terminal < 2; is_terminal++) {
-        start(is_terminal, true);
-        text huge = repeat("€", LINES_MAX_BYTES / 3 + 2);
-        take(0, huge.bytes);
+    text huge = repeat("€", LINES_MAX_BYTES / 3 + 2);
+    for (size_t n_late = 0; n_late < 8; n_late++) {
+        start(n_late % 2, true);
+        take_bytes(0, huge.bytes, huge.n_bytes - n_late);
+        take(0, huge.bytes + huge.n_bytes - n_late);
         take(1, "a\n");
         end_all();
         assert_true(utf8_is_valid(shared.out.bytes, shared.out.n_bytes));
-        assert_string_equal(shared.out.bytes + strlen("[0] ") + huge.n_bytes - strlen("€€"),
-                            "\n[1] a\n[0] €€\n");
-        text_clear(&huge);
+        assert_non_null(strstr(text_view(&shared.out), "€\n[1] a\n[0] €"));
+        assert_int_equal(shared.out.n_bytes, huge.n_bytes + strlen("[0] \n[1] a\n[0] \n"));
     }
+    text_clear(&huge);
 }
 
 TEST(one_writer_with_no_label_reaches_a_file_unchanged)
