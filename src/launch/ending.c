@@ -90,7 +90,7 @@ static bool consult_slurm(leader *l)
                            (state == SLURM_UNKNOWN && !l->stop_signal));
 }
 
-static void warn_of_losses(leader *l)
+static void warn_of_survivors(leader *l)
 {
     finding warning = {.severity = SEVERITY_WARNING};
     if (l->n_survivors > 0) {
@@ -98,7 +98,11 @@ static void warn_of_losses(leader *l)
                      l->n_survivors);
         leader_tell(l, &warning);
     }
-    int cause = l->console ? console_failure(l->console) : 0;
+}
+
+static void warn_of_lost_output(leader *l, int cause)
+{
+    finding warning = {.severity = SEVERITY_WARNING};
     if (cause && cause != EPIPE) {
         error_format(&warning.summary, "some of the job's output was lost: %s", strerror(cause));
         leader_tell(l, &warning);
@@ -142,13 +146,17 @@ int ending_run(leader *l)
         dismiss(l, 0, "");
     front_close(l->front);
     bool requeues = consult_slurm(l);
-    warn_of_losses(l);
+    warn_of_survivors(l);
+    int failure = l->console ? console_failure(l->console) : 0;
+    warn_of_lost_output(l, failure);
     write_report(l);
     text verdict = {0};
     finding_render(&l->verdict, &verdict);
     printing_say(l->console, text_view(&verdict));
-    printing_finish(l->console, l->front, l->stop_signal ? l->job->stop_ms : -1);
+    int late_failure = printing_finish(l->console, l->front, l->stop_signal ? l->job->stop_ms : -1);
     l->console = NULL;
+    if (!failure)
+        warn_of_lost_output(l, late_failure);
     if (requeues)
         requeue(l);
     dismiss(l, l->status, l->site->kind == SITE_NODES ? text_view(&verdict) : "");

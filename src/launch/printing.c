@@ -46,7 +46,7 @@ void printing_say_finding(console *c, const finding *f)
     text_clear(&lines);
 }
 
-void printing_finish(console *c, front *f, int timeout_ms)
+int printing_finish(console *c, front *f, int timeout_ms)
 {
     int64_t deadline_ms = timeout_ms < 0 ? INT64_MAX : clock_now_ms() + timeout_ms + LAST_CHANCE_MS;
     while (c && !console_drain(c) && clock_now_ms() < deadline_ms) {
@@ -57,5 +57,7 @@ void printing_finish(console *c, front *f, int timeout_ms)
         if (front_is_stop(front_next_signal(f)))
             deadline_ms = min_i64(deadline_ms, clock_now_ms() + LAST_CHANCE_MS);
     }
+    int failure = c ? console_failure(c) : 0;
     console_close(c);
+    return failure;
 }

@@ -16,7 +16,7 @@ void printing_say(console *c, const char *lines);
 void printing_say_finding(console *c, const finding *f);
 
 /* Waits until the reader has all, a signal says to stop, or the time is up (-1 for never). Then
- * closes the console. */
-void printing_finish(console *c, front *f, int timeout_ms);
+ * closes the console, and returns its console_failure(). */
+int printing_finish(console *c, front *f, int timeout_ms);
 
 #endif

@@ -346,10 +346,9 @@ def test_a_slow_reader_loses_no_line_and_memory_stays_bounded(tmp_path):
         assert job.wait(PATIENCE_S) == 0
 
 
-def test_output_outlasts_the_ranks_and_the_grace_period(tmp_path):
+def test_output_waits_for_its_reader_after_the_ranks_have_left(tmp_path):
     body = """
         for i in range(4000): print(i, "x" * 50)
-        open(f"pid{RANK}", "w").write(str(os.getpid()))
         touch(f"done{RANK}")
     """
     with launch(tmp_path, body) as job:
