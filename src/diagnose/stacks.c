@@ -95,9 +95,18 @@ static void add_frame(text *out, const frame *f)
     text_add_printable(out, f->function.start, length(f->function));
 }
 
+/* torch puts these around every module's forward and every collective. */
+static bool is_wrapper(const frame *f)
+{
+    return find(f->file, "torch/distributed/c10d_logger.py") ||
+           (find(f->file, "torch/nn/modules/module.py") && find(f->function, "_call_impl"));
+}
+
 static void add_thread(text *out, const thread *t)
 {
     for (int i = t->n_frames - 1; i >= 0; i--) {
+        if (i > 0 && is_wrapper(&t->frames[i]))
+            continue;
         text_add(out, "    ");
         add_frame(out, &t->frames[i]);
         text_add(out, "\n");

@@ -101,7 +101,7 @@ static const char *tell(const survey *s, blame *b, text *summary)
         return tell_absent(s, b, summary);
     if (blame_savers(s, b)) {
         add_culprits(summary, s, &b->culprits);
-        text_format(summary, " %s saving while others go on, in ",
+        text_format(summary, " %s saving while others go on and wait in ",
                     b->culprits.count == 1 ? "is" : "are");
         look_add_wait(summary, &b->waiter->wait);
         return "this save needs every rank; call it on all, not under `if rank == 0`";

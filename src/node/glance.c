@@ -63,8 +63,8 @@ static void put_sight(const crew *c, const rank *r, text *body)
     packet_put_number(body, r->shown_pid);
     packet_put_number(body, read_state(r));
     /* Once Python shuts down, the rank's thread answers no more. */
-    packet_put_string(body,
-                      r->is_leaving && is_silent(r) ? "{\"ending\": true}" : text_view(&r->look));
+    packet_put_string(body, r->is_leaving && !r->look.n_bytes ? "{\"ending\": true}"
+                                                              : text_view(&r->look));
     packet_put_string(body, text_view(&dump));
     packet_put_string(body, text_view(&r->pulse));
     text_clear(&dump);

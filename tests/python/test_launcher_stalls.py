@@ -94,6 +94,7 @@ def test_each_kind_of_stall_is_named_and_none_ends_the_job(faults):
     culprit = f"rank 2 on {socket.gethostname()}"
     report = faults.report(f"{culprit} has not arrived while others wait in all_reduce #1 of ")
     assert re.search(r"Stack of rank 2 .*\n.*<module>\n +\S*job.py:\d+ in read_data\n", report)
+    assert "c10d_logger" not in report
     assert report.count("Stack of ranks 0-1 ") == 1
     status = faults.status("--json")
     assert [rank["state"] for rank in status["ranks"]] == ["waiting", "waiting", "running"]
@@ -116,7 +117,7 @@ def test_each_kind_of_stall_is_named_and_none_ends_the_job(faults):
     assert "ranks 0-" in faults.status()
     faults.release("unjammed")
 
-    eventually(lambda: (faults.status("--json")["step"] or 0) > 8)
+    eventually(lambda: (faults.status("--json")["step"] or 0) > 12)
     status = faults.status("--json")
     assert status["slowest_rank"] == 1
     assert 0 < status["samples_per_second"] <= 6 / 0.29
