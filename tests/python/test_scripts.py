@@ -66,7 +66,7 @@ def run(*command, cwd=None, **variables):
 
 def losses(job):
     assert job.returncode == 0, job.stderr
-    return [float(loss) for loss in re.findall(r"^step \d+ +loss (\S+)", job.stdout, re.MULTILINE)]
+    return [float(loss) for loss in re.findall(r"\bstep \d+ +loss (\S+)", job.stdout)]
 
 
 @pytest.mark.core
