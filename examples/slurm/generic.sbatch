@@ -8,8 +8,9 @@
 #SBATCH --gpus-per-node=4
 #SBATCH --exclusive
 #SBATCH --time=04:00:00
-#SBATCH --signal=USR1@300
+#SBATCH --signal=B:USR1@300
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
+# B: and exec send the warning to muster alone, which passes it on to the ranks.
 exec muster run --requeue "$@"

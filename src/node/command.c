@@ -9,48 +9,24 @@
 #include <unistd.h>
 
 #include "base/error.h"
-
-static bool is_program(const char *path)
-{
-    struct stat file;
-    if (stat(path, &file) != 0)
-        return false;
-    errno = EISDIR;
-    return !S_ISDIR(file.st_mode) && access(path, X_OK) == 0;
-}
+#include "base/program.h"
 
 static bool join(const char *folder, size_t n_bytes, const char *name, char out[PATH_MAX])
 {
     return snprintf(out, PATH_MAX, "%.*s/%s", (int)n_bytes, folder, name) < PATH_MAX;
 }
 
-static bool search_path(const char *name, char out[PATH_MAX])
-{
-    const char *folder = getenv("PATH");
-    if (!folder)
-        folder = "/usr/local/bin:/usr/bin:/bin";
-    for (;;) {
-        size_t n_bytes = strcspn(folder, ":");
-        bool fits = n_bytes > 0 ? join(folder, n_bytes, name, out) : join(".", 1, name, out);
-        if (fits && is_program(out))
-            return true;
-        if (folder[n_bytes] == '\0')
-            return false;
-        folder += n_bytes + 1;
-    }
-}
-
 int command_find(const char *what, const char *name, char out[PATH_MAX], muster_error *err)
 {
     if (strchr(name, '/')) {
-        if (!is_program(name))
+        if (!program_is_runnable(name))
             return FAIL(err, "cannot run %s '%s': %s", what, name, strerror(errno));
         snprintf(out, PATH_MAX, "%s", name);
         return 0;
     }
-    if (search_path(name, out))
+    if (program_search(getenv("PATH"), name, out))
         return 0;
-    if (is_program(name))
+    if (program_is_runnable(name))
         return FAIL(err, "%s '%s' is not on PATH; for the one here, write ./%s", what, name, name);
     return FAIL(err, "%s '%s' is not on PATH", what, name);
 }
@@ -65,7 +41,7 @@ static bool find_own_python(char out[PATH_MAX])
     size_t n_bytes = (size_t)(strrchr(self, '/') - self);
     bool in_environment = (join(self, n_bytes, "../pyvenv.cfg", out) && access(out, F_OK) == 0) ||
                           (join(self, n_bytes, "../conda-meta", out) && access(out, F_OK) == 0);
-    return in_environment && join(self, n_bytes, "python", out) && is_program(out);
+    return in_environment && join(self, n_bytes, "python", out) && program_is_runnable(out);
 }
 
 static int find_python(char out[PATH_MAX], muster_error *err)
@@ -73,7 +49,8 @@ static int find_python(char out[PATH_MAX], muster_error *err)
     const char *chosen = getenv("PYTHON_EXEC");
     if (chosen && chosen[0])
         return command_find("PYTHON_EXEC's interpreter", chosen, out, err);
-    if (find_own_python(out) || search_path("python3", out) || search_path("python", out))
+    if (find_own_python(out) || program_search(getenv("PATH"), "python3", out) ||
+        program_search(getenv("PATH"), "python", out))
         return 0;
     return FAIL(err, "neither python3 nor python is on PATH; activate an environment, or set "
                      "PYTHON_EXEC to an interpreter");
@@ -85,7 +62,7 @@ static int check_script(const char *script, muster_error *err)
     struct stat file;
     if (stat(script, &file) != 0 || access(script, R_OK) != 0) {
         int cause = errno;
-        bool is_command = !strchr(script, '/') && search_path(script, path);
+        bool is_command = !strchr(script, '/') && program_search(getenv("PATH"), script, path);
         return FAIL(err, "cannot read the script '%s': %s%s", script, strerror(cause),
                     is_command ? "; to run the program of that name, add --no-python" : "");
     }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/program.h"
 #include "place/container_binds.h"
 #include "place/container_entry.h"
 #include "place/shell.h"
@@ -22,25 +23,10 @@ static int refuse(const char *before, const char *word, const char *after, muste
     return -1;
 }
 
-static bool search_path(const char *folders, const char *name, char out[PATH_MAX])
-{
-    while (*folders) {
-        int n_bytes = (int)strcspn(folders, ":");
-        struct stat file;
-        if (n_bytes > 0 && snprintf(out, PATH_MAX, "%.*s/%s", n_bytes, folders, name) < PATH_MAX &&
-            stat(out, &file) == 0 && S_ISREG(file.st_mode) && access(out, X_OK) == 0)
-            return true;
-        folders += n_bytes + (folders[n_bytes] == ':');
-    }
-    return false;
-}
-
 static int find_runtime(const container *c, char out[PATH_MAX], muster_error *err)
 {
     const char *folders = words_get(c->environment, "PATH");
-    if (!folders)
-        folders = "/usr/local/bin:/usr/bin:/bin";
-    if (search_path(folders, "apptainer", out) || search_path(folders, "singularity", out))
+    if (program_search(folders, "apptainer", out) || program_search(folders, "singularity", out))
         return 0;
     return refuse("cannot enter the image", c->image,
                   ": neither apptainer nor singularity is on PATH; load its module", err);
@@ -133,7 +119,7 @@ int container_wrap(const container *c, int local_rank, const word_list *variable
     word_list arguments = {0};
     int status = prepare(c, runtime, &arguments, err);
     if (status == 0 && !is_dry)
-        status = container_write_entry(c, variables, entry, err);
+        status = container_write_entry(c, variables, command, entry, err);
     if (status == 0) {
         add_runtime(c, runtime, cwd, &arguments, out);
         container_add_binds(c, &arguments, cwd, variables, command, out);

@@ -24,17 +24,17 @@ static int name_length(const char *variable)
     return is_name ? (int)n_bytes : 0;
 }
 
-/* The runtime passes variables through JSON, and marks their newlines with this text. */
-static bool is_damaged_in_passing(const char *variable)
+/* The runtime passes words through JSON, and marks the newlines of variables with this text. */
+static bool is_damaged_in_passing(const char *word)
 {
-    if (strstr(variable, "\\u000A"))
+    if (strstr(word, "\\u000A"))
         return true;
-    for (size_t n_bytes = strlen(variable), width = 0; n_bytes > 0; n_bytes -= width) {
+    for (size_t n_bytes = strlen(word), width = 0; n_bytes > 0; n_bytes -= width) {
         uint32_t code = 0;
-        width = utf8_decode(variable, n_bytes, &code);
+        width = utf8_decode(word, n_bytes, &code);
         if (width == 0)
             return true;
-        variable += width;
+        word += width;
     }
     return false;
 }
@@ -58,6 +58,21 @@ static void add_repairs(text *t, const word_list *environment)
         add_export(t, variable);
     }
     text_add(t, "}\n");
+}
+
+static void add_command_repair(text *t, const word_list *command)
+{
+    bool is_damaged = false;
+    for (int i = 0; i < command->count; i++)
+        is_damaged |= is_damaged_in_passing(command->items[i]);
+    if (!is_damaged)
+        return;
+    text_add(t, "[ \"$1\" = --started ] || set -- \"$1\"");
+    for (int i = 1; i < command->count; i++) {
+        text_add(t, " ");
+        words_quote(t, command->items[i]);
+    }
+    text_add(t, "\n");
 }
 
 static int refuse_name(const char *variable, muster_error *err)
@@ -117,8 +132,8 @@ static int write_privately(const char *path, const text *t, muster_error *err)
     return 0;
 }
 
-int container_write_entry(const container *c, const word_list *variables, const char *path,
-                          muster_error *err)
+int container_write_entry(const container *c, const word_list *variables, const word_list *command,
+                          const char *path, muster_error *err)
 {
     char packages[PATH_MAX] = "";
     if (c->package[0] && link_package(c, packages, err))
@@ -131,6 +146,7 @@ int container_write_entry(const container *c, const word_list *variables, const 
     add_setting(&t, "muster_packages", packages);
     add_setting(&t, "muster_image", text_view(&image));
     add_repairs(&t, c->environment);
+    add_command_repair(&t, command);
     int status = add_exports(&t, variables, err);
     text_append(&t, SCRIPT, sizeof SCRIPT);
     if (status == 0)

@@ -6,7 +6,7 @@
 #include "place/container.h"
 
 /* Writes it at `path`, for this user alone, and links the package into the job's folder. */
-int container_write_entry(const container *c, const word_list *variables, const char *path,
-                          muster_error *err);
+int container_write_entry(const container *c, const word_list *variables, const word_list *command,
+                          const char *path, muster_error *err);
 
 #endif

@@ -8,10 +8,18 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
+
 from launcher_jobs import MUSTER, PATIENCE_S, Job, eventually
 
 SCRIPT = Path(__file__).parent.parent / "test-cluster"
 FIRST, SECOND = NODES = ["nid000001", "nid000002"]
+
+
+def refuse(reason):
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason)
+    pytest.skip(reason)
 
 
 def lacks(*programs):

@@ -5,13 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cluster import Cluster, assert_none_left, lacks
-
-
-def refuse(reason):
-    if os.environ.get("CI") == "true":
-        pytest.fail(reason)
-    pytest.skip(reason)
+from cluster import Cluster, assert_none_left, lacks, refuse
 
 
 @pytest.fixture(scope="session")

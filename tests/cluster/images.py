@@ -10,7 +10,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-import pytest
+from cluster import refuse
 
 TOP = Path(__file__).resolve().parents[2]
 MACHINE = os.uname().machine
@@ -42,8 +42,7 @@ class Image:
 
 def skip_unless(is_there, what):
     if not is_there:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"needs {what}; `make test-cluster` installs it, as root")
+        refuse(f"needs {what}; `make test-cluster` installs it, as root")
 
 
 def fill(root):

@@ -12,6 +12,12 @@ import pytest
 DIST = Path(__file__).resolve().parents[2] / "dist/muster"
 OF_GLIBC = re.compile(r"(libc|libm|libdl|librt|libpthread|ld-linux[-\w]*)\.so\.\d")
 
+COPY_TRAP = """
+import shutil, sys
+loaded = [line.split()[-1] for line in open("/proc/self/maps") if "trap.so" in line]
+shutil.copy(loaded[0], sys.argv[1])
+"""
+
 STEP = """
 import torch, muster
 weight = torch.nn.Parameter(torch.ones(1))
@@ -34,8 +40,9 @@ def moved(tmp_path_factory):
 def binaries(moved):
     """The program, the library, and what the program writes out for its ranks to load."""
     program, trap = moved / "bin/muster", moved.parent / "trap.so"
-    copy = 'cp "${PYTHONPATH%%:*}/muster-trap.so" "$0"'
-    output(program, "run", "-n", "1", "--no-python", "sh", "-c", copy, trap)
+    (moved.parent / "copy_trap.py").write_text(COPY_TRAP)
+    environment = {"PYTHON_EXEC": sys.executable}
+    output(program, "run", "-n", "1", "copy_trap.py", trap, cwd=moved.parent, env=environment)
     return [program, moved / "python/muster/native/libmuster.so", trap]
 
 
@@ -55,13 +62,15 @@ def test_nothing_needs_more_than_glibc_2_28(binaries):
 def test_the_old_loader_finds_every_symbol(binaries):
     libraries = Path(os.environ["SYSROOT"]) / "lib64"
     (loader,) = libraries.glob("ld-linux*")
-    # What ldd -r asks of the loader. trap.so names no library, and takes what Python has loaded.
+    # What ldd -r asks of the loader. The trap names no library and takes what Python has loaded,
+    # so it is tried inside the program.
+    program, library, trap = binaries
     trace = dict.fromkeys(["LD_TRACE_LOADED_OBJECTS", "LD_BIND_NOW", "LD_WARN"], "1")
-    trace["LD_PRELOAD"] = "libc.so.6 libdl.so.2 libpthread.so.0"
-    for binary in binaries:
+    for binary in (program, library):
         command = [loader, "--library-path", libraries, binary]
-        found = output(*command, env=trace, stderr=subprocess.STDOUT)
+        found = output(*command, env={**trace, "LD_PRELOAD": trap}, stderr=subprocess.STDOUT)
         assert f"{libraries}/libc.so.6" in found
+        assert f"{trap} (0x" in found
         assert not re.search("undefined|not found", found), found
 
 
