@@ -48,8 +48,8 @@ static void explain_refusal(const char *who, const instruction_set *set, const p
         error_format(&out->fix, "a process must get leave from the kernel (arch_prctl) and load a "
                                 "tile configuration before it uses AMX; update the library");
     else
-        advise_rebuild(cpu, "a virtual machine or an emulator may lack what it lists; rebuild it",
-                       out);
+        error_format(&out->fix, "a virtual machine or an emulator may lack what it lists; rebuild "
+                                "it for an older processor");
 }
 
 static void explain_illegal(const char *who, const record *r, const char *root, finding *out)

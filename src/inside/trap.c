@@ -30,14 +30,18 @@ extern int Py_AtExit(void (*function)(void)) __attribute__((weak));
 #define MACHINE "x86_64"
 #define PC(context) ((context)->uc_mcontext.gregs[REG_RIP])
 #define SP(context) ((context)->uc_mcontext.gregs[REG_RSP])
+/* qemu 7 enters a handler with the stack misaligned. */
+#define HANDLER __attribute__((force_align_arg_pointer))
 #elif defined(__aarch64__)
 #define MACHINE "aarch64"
 #define PC(context) ((context)->uc_mcontext.pc)
 #define SP(context) ((context)->uc_mcontext.sp)
+#define HANDLER
 #else
 #define MACHINE "other"
 #define PC(context) ((void)(context), 0)
 #define SP(context) ((void)(context), 0)
+#define HANDLER
 #endif
 
 enum {
@@ -59,6 +63,7 @@ static char spare_stack[256 << 10];
 /* One thread records at a time, so it can keep its buffers off a stack that may be small. */
 static atomic_int recorder;
 static sigjmp_buf retreat;
+static volatile sig_atomic_t can_retreat, recorded_signal;
 static uintptr_t fault_pc;
 static char line[2 * PATH_MAX];
 static size_t n_line_bytes;
@@ -217,10 +222,12 @@ static void attempt(void (*step)(void))
         return;
     if (sigsetjmp(retreat, 1) == 0) {
         struct itimerspec once = {.it_value.tv_sec = PATIENCE_S};
+        can_retreat = true;
         syscall(SYS_timer_settime, timer, 0, &once, NULL);
         step();
     }
     syscall(SYS_timer_delete, timer);
+    can_retreat = false;
     n_line_bytes = 0;
 }
 
@@ -291,12 +298,23 @@ static void write_record(int number, const siginfo_t *info, const ucontext_t *co
     end_line();
 }
 
-static void on_signal(int number, siginfo_t *info, void *context)
+/* A second signal in the recorder. Outside an attempt, the first signal ends the process now. */
+static void give_up(void)
+{
+    if (can_retreat)
+        siglongjmp(retreat, 1);
+    static const struct sigaction DEFAULT_ACTION = {.sa_handler = SIG_DFL};
+    sigaction(recorded_signal, &DEFAULT_ACTION, NULL);
+    raise(recorded_signal);
+    _exit(128 + recorded_signal);
+}
+
+HANDLER static void on_signal(int number, siginfo_t *info, void *context)
 {
     int saved_errno = errno;
     int thread = (int)syscall(SYS_gettid);
     if (recorder == thread)
-        siglongjmp(retreat, 1);
+        give_up();
     /* Threads of one loop fault together, and the second must not end the process too soon. */
     for (int none = 0; !atomic_compare_exchange_strong(&recorder, &none, thread); none = 0) {
         /* After a fork, the recorder may be a thread that this process lacks. */
@@ -304,6 +322,7 @@ static void on_signal(int number, siginfo_t *info, void *context)
             atomic_compare_exchange_strong(&recorder, &none, 0);
         nanosleep(&(struct timespec){.tv_nsec = 10000000}, NULL);
     }
+    recorded_signal = number;
     if (open_record())
         write_record(number, info, context);
     for (int i = 0; i < N_SIGNALS; i++) {

@@ -4,9 +4,12 @@ import json
 import os
 import platform
 import re
+import shlex
+import shutil
 import signal
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -104,6 +107,32 @@ def test_an_illegal_instruction_is_blamed_and_not_the_peer_that_lost_it(tmp_path
     listing = subprocess.check_output(["objdump", "--disassemble=fault_sigill", library], text=True)
     address = int(re.search(r"(\w+) <fault_sigill>", listing)[1], 16) + offset
     assert re.search(rf" {address:x}:.*({instruction.split()[0]}|{instruction[-8:]})", listing)
+
+
+def wrap_python(folder, line):
+    """An environment in which ranks start through this line of shell."""
+    wrapper = folder / "python"
+    wrapper.write_text(f"#!/bin/sh\n{line.format(python=shlex.quote(sys.executable))}\n")
+    wrapper.chmod(0o755)
+    return environment(PYTHON_EXEC=wrapper)
+
+
+def test_a_shell_between_hides_nothing(tmp_path, library):
+    env = wrap_python(tmp_path, '{python} "$@"; exit $?')
+    job, finding = inject(tmp_path, "sigsegv", "--library", library, env=env)
+    assert (job.returncode, finding["cause"]) == (128 + signal.SIGSEGV, "native-crash")
+    assert evidence(finding)["from"] == NATIVE_CALL
+
+
+@only_x86
+@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="qemu-x86_64 is not installed")
+def test_the_handler_survives_an_emulator(tmp_path, library):
+    env = wrap_python(tmp_path, 'ulimit -c 0; exec qemu-x86_64 -cpu Haswell {python} "$@"')
+    body = f"import ctypes; ctypes.CDLL({str(library)!r}).fault_sigill()"
+    run(tmp_path, body, "--report", "report.json", n=1, env=env)
+    finding = root_cause(tmp_path)
+    assert f"ran an {faults.missing_extension()[0]} instruction" in finding["summary"]
+    assert evidence(finding)["from"].endswith(" in <module>")
 
 
 def test_a_crash_in_the_c_library_names_its_caller(tmp_path, library):
