@@ -17,6 +17,17 @@ typedef enum {
     NOT_FAILED,
 } verdict;
 
+/* NCCL's watchdog raises nothing: it says why, and aborts. */
+static bool was_aborted_for_peer(const finding *death)
+{
+    for (int i = 0; death && i < death->evidence.count; i++) {
+        const char *line = death->evidence.items[i];
+        if (strncmp(line, "said ", 5) == 0 && death_is_secondary(line + 5))
+            return true;
+    }
+    return false;
+}
+
 static verdict judge(const rank_fate *rank)
 {
     if (rank->exited && rank->wait_status == 0)
@@ -25,7 +36,9 @@ static verdict judge(const rank_fate *rank)
         return death_is_secondary(rank->exception) ? LOST_A_PEER : FAILED_BY_ITSELF;
     if (rank->ended)
         return ENDED_BY_MUSTER;
-    return rank->exited ? FAILED_BY_ITSELF : NOT_FAILED;
+    if (!rank->exited)
+        return NOT_FAILED;
+    return was_aborted_for_peer(rank->death) ? LOST_A_PEER : FAILED_BY_ITSELF;
 }
 
 bool failure_has_begun(const rank_fate *rank)
@@ -114,6 +127,31 @@ static void blame_early_leaver(const job_fate *job, int first, finding *out)
                             "batches than the others");
 }
 
+/* The rank that gave up waiting is the victim, and the stall's report names the cause. */
+static void blame_stall(const finding *stall, finding *out)
+{
+    muster_error consequence = out->summary;
+    finding_clear(out);
+    finding_copy(stall, out);
+    out->severity = SEVERITY_ERROR;
+    finding_add_evidence(out, "then", "%s", consequence.message);
+}
+
+/* Ranks that were communicating have failed by now, so one that has not was doing something else.
+ */
+static void point_at_absentee(const job_fate *job, finding *out)
+{
+    for (int i = 0; out->cause == CAUSE_COLLECTIVE_TIMEOUT && i < job->n_ranks; i++) {
+        if (judge(&job->ranks[i]) != ENDED_BY_MUSTER)
+            continue;
+        finding_add_evidence(out, "note",
+                             "rank %d on %s met no error, so it may be the one that never came; a "
+                             "--stall-report below the timeout tells",
+                             i, job->ranks[i].host);
+        return;
+    }
+}
+
 static bool raised_alike(const rank_fate *a, const rank_fate *b)
 {
     return a->exception && b->exception && strcmp(a->exception, b->exception) == 0;
@@ -155,8 +193,12 @@ int failure_explain(const job_fate *job, finding *out)
         describe_stop(job, rank, out);
     else
         describe_rank(job, first, out);
-    if (judge(rank) == LOST_A_PEER)
+    if (judge(rank) == LOST_A_PEER && job->stall) {
+        blame_stall(job->stall, out);
+    } else if (judge(rank) == LOST_A_PEER) {
         blame_early_leaver(job, first, out);
+        point_at_absentee(job, out);
+    }
     describe_others(job, first, out);
     return status;
 }

@@ -27,7 +27,8 @@ typedef struct {
 typedef struct {
     const rank_fate *ranks;
     int n_ranks;
-    int stop_signal; /* the signal with which the user asked the job to stop, or 0 */
+    int stop_signal;      /* the signal with which the user asked the job to stop, or 0 */
+    const finding *stall; /* one that lasted until the failure; or NULL */
 } job_fate;
 
 /* Whether the rank has failed or is failing, unless muster ended it. */

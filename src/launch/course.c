@@ -17,6 +17,8 @@ enum {
     INSIST_MS = 3000,
     /* Slurm signals every front, and each tells of it. */
     CHORUS_MS = 2000,
+    /* How long a job that cannot start still waits for members, to tell them so. */
+    LATE_MS = 15000,
     ABANDON_MS = SUPERVISOR_REAP_MS + SWEEP_GIVE_UP_MS + 5000,
 };
 
@@ -62,6 +64,8 @@ void course_fail(leader *l, int status, finding *f, bool allows_restart)
     }
     l->problem = (problem){status, *f, ++l->n_turns, allows_restart};
     *f = (finding){0};
+    if (l->phase == GATHERING && (!l->deadline_ms || l->deadline_ms > clock_now_ms() + LATE_MS))
+        l->deadline_ms = clock_now_ms() + LATE_MS;
     if (l->phase == RUNNING || l->phase == INQUIRING)
         end_ranks(l);
 }
@@ -284,7 +288,8 @@ static bool judge(leader *l)
         l->status = l->problem.status;
         finding_copy(&l->problem.finding, &l->verdict);
     } else {
-        job_fate fate = {l->fates, l->roster.n_ranks, l->stop_signal};
+        job_fate fate = {l->fates, l->roster.n_ranks, l->stop_signal,
+                         l->lookout.has_warned ? &l->lookout.warning : NULL};
         l->status = failure_explain(&fate, &l->verdict);
     }
     finding_clear(&l->problem.finding);
@@ -325,6 +330,7 @@ static void give_up_on_silent(leader *l, const char *what)
 static void on_deadline(leader *l)
 {
     if (l->phase == GATHERING) {
+        members_check_arrivals(l);
         end_round(l);
     } else if (l->phase == PREPARING) {
         give_up_on_silent(l, "get ready");

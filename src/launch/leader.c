@@ -136,6 +136,7 @@ static void release(leader *l)
     free(l->callers);
     roster_clear(&l->roster);
     watch_free(l->lookout.watch);
+    finding_clear(&l->lookout.warning);
     finding_clear(&l->problem.finding);
     finding_clear(&l->verdict);
     text_clear(&l->earlier);

@@ -64,7 +64,9 @@ typedef struct {
     int64_t deadline_ms; /* of the survey under way, or 0 */
     int n_owing;
     int64_t ticked_ms;
-    bool has_warned;
+    bool has_warned;   /* of a stall that still lasts */
+    int64_t warned_ms; /* when it was last seen to */
+    finding warning;
 } lookout;
 
 typedef struct {

@@ -11,11 +11,14 @@ enum {
     SURVEY_MS = GLANCE_ASK_MS + GLANCE_DUMP_MS + 3000,
     /* The leader wakes far more often, unless the whole job was stopped, as Slurm may do. */
     ABSENCE_MS = 5000,
+    /* A rank that gives up waiting seems to move, for the moment before it fails. */
+    SETTLE_MS = 1000,
 };
 
 int lookout_begin_round(leader *l)
 {
     watch_free(l->lookout.watch);
+    finding_clear(&l->lookout.warning);
     l->lookout = (lookout){.watch = watch_create(l->roster.n_ranks), .ticked_ms = clock_now_ms()};
     if (l->lookout.watch)
         return 0;
@@ -118,7 +121,10 @@ static void report_stall(leader *l, const sight *ranks, int n_ranks)
         course_fail(l, 1, &stall, true);
     } else {
         l->lookout.has_warned = true;
+        l->lookout.warned_ms = clock_now_ms();
         leader_tell(l, &stall);
+        finding_clear(&l->lookout.warning);
+        finding_copy(&stall, &l->lookout.warning);
     }
     finding_clear(&stall);
 }
@@ -144,7 +150,9 @@ static void keep_watch(leader *l)
     if (l->suspend_ms || console_is_full(l->console) || now_ms - l->lookout.ticked_ms > ABSENCE_MS)
         watch_excuse(l->lookout.watch, now_ms);
     l->lookout.ticked_ms = now_ms;
-    if (l->lookout.has_warned && stalled_ms(l) < l->job->stall_ms) {
+    if (l->lookout.has_warned && stalled_ms(l) >= l->job->stall_ms)
+        l->lookout.warned_ms = now_ms;
+    if (l->lookout.has_warned && now_ms - l->lookout.warned_ms > SETTLE_MS) {
         l->lookout.has_warned = false;
         finding note = {.severity = SEVERITY_NOTE};
         error_format(&note.summary, "the ranks are moving again");

@@ -195,11 +195,13 @@ static void add_ranks(const leader *l, const member *m, finding *f)
                              share->first_rank + share->n_own - 1);
 }
 
-/* No DONE will come from it. */
+/* No DONE will come from it. If that has come already, the job needs it no more. */
 static void write_off(leader *l, member *m, int status, finding *why)
 {
     add_ranks(l, m, why);
-    course_fail(l, status, why, false);
+    if (l->phase < RUNNING || !m->has_answered)
+        course_fail(l, status, why, false);
+    finding_clear(why);
     m->is_gone = true;
     course_count_answer(l, m);
 }

@@ -98,7 +98,8 @@ def test_nothing_outlives_the_leaders_sigkill(cluster, needs, tmp_path, way, hos
     with cluster.start(tmp_path, *launch(cluster, way, write_script(tmp_path, STAY))) as job:
         job.output.lines(4)
         os.kill(find_process(tmp_path, "muster", host), signal.SIGKILL)
-        assert job.finish()[0] != 0
+        errors = job.finish()[2]
+    assert errors.count("has lost the muster that leads the job") == (way != "ssh")
     assert_none_left(tmp_path)
 
 

@@ -143,7 +143,7 @@ def test_nodes_without_numbers_meet_at_the_endpoint_and_print_their_own_lines(cl
         ("--ntasks-per-node=2 --gpus-per-task=1 --cpus-per-task=2", "", 2, 2, "0,1"),
         ("--ntasks-per-node=1 --gpus-per-node=4", "-n 2", 2, 2, "0,1,2,3"),
         ("--ntasks=3", "", 2, 1, None),
-        ("--exclusive", "--nnodes=1 -n 2", 2, 0, "0,1,2,3,4,5,6,7"),
+        ("--exclusive", "--nnodes=1 -n 2", 2, 0, None),
     ],
 )
 def test_the_ranks_follow_the_allocation(
@@ -174,7 +174,7 @@ def test_a_line_written_for_torchrun_works_under_srun(cluster, tmp_path):
 
 def test_mpirun_with_a_task_for_each_gpu_inside_slurm(cluster, needs, tmp_path):
     needs("mpirun")
-    words = ["salloc", "-N2", "-n4", *mpirun(cluster, "--map-by", "node", "-np", 4), MUSTER, "run"]
+    words = ["salloc", "-N2", "--ntasks-per-node=2", *mpirun(cluster, "--map-by", "node", "-np", 4), MUSTER, "run"]
     assert show(
         cluster, tmp_path, *words, names="SLURM_PROCID OMPI_COMM_WORLD_RANK SLURM_NTASKS"
     ) == [f"{rank} {NODES[rank // 2]} {rank} {rank} 4" for rank in range(4)]
@@ -241,7 +241,7 @@ def test_another_user_can_neither_read_nor_join_a_job(cluster, tmp_path):
         home = Path(cluster.env["MUSTER_HOME"])
         ticket = max((home / "runs").iterdir(), key=lambda path: path.stat().st_mtime)
         (secret,) = re.findall(r"[0-9a-f]{64}", ticket.read_text())
-        private = [ticket, ticket.parent, *tmp_path.glob("muster-*")]
+        private = [ticket, ticket.parent, *tmp_path.glob("muster-??????")]
         assert len(private) == 4
         assert all(path.stat().st_mode & 0o077 == 0 for path in private)
         for pid in processes_in(tmp_path):

@@ -43,7 +43,7 @@ def main():
 
     start = {"words": sys.argv[2:], "host": os.uname().nodename, "variables": dict(os.environ)}
     Path(f"rank-{os.environ['RANK']}.json").write_text(json.dumps(start))
-    config = {"train_batch_size": BATCH, "zero_optimization": {"stage": 2}}
+    config = {"train_batch_size": BATCH, "gradient_clipping": 0, "zero_optimization": {"stage": 2}}
     config["optimizer"] = {"type": "AdamW", "params": ADAM}
     engine, *_ = muster.initialize(model=make_model(), config=config)
     engine.load_checkpoint("saved")

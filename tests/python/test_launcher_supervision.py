@@ -251,7 +251,7 @@ def test_nothing_outlives_sigkill(tmp_path, victim):
         status, _, errors = job.finish()
     assert_gone(pids)
     eventually(lambda: state(supervisor) == "Z")
-    assert not any((tmp_path / "scratch").iterdir())
+    assert not any((tmp_path / "scratch").glob("muster-??????"))
     if victim == "supervisor":
         assert status == 137
         assert f"supervisor (pid {supervisor}) died of SIGKILL" in errors

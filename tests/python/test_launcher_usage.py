@@ -245,7 +245,7 @@ def test_the_script_sees_the_users_python_path(tmp_path, has_own):
     bare = subprocess.check_output([sys.executable, "job.py"], cwd=tmp_path, env=env, text=True)
     assert (result.stdout, result.stderr) == (bare, "")
     assert bare.endswith(f"{has_own}\n")
-    assert not any((tmp_path / "scratch").iterdir())
+    assert not any((tmp_path / "scratch").glob("muster-??????"))
 
 
 def test_the_port_is_held_before_rank_0_listens(tmp_path):

@@ -38,7 +38,7 @@ static void assert_report(const rank_fate *ranks, int n_ranks, int stop_signal, 
                           const char *report)
 {
     finding f = {0};
-    assert_int_equal(failure_explain(&(job_fate){ranks, n_ranks, stop_signal}, &f), status);
+    assert_int_equal(failure_explain(&(job_fate){ranks, n_ranks, stop_signal, NULL}, &f), status);
     text lines = {0};
     finding_render(&f, &lines);
     assert_string_equal(text_view(&lines), report);
@@ -84,11 +84,29 @@ TEST(a_peer_that_left_happily_is_pointed_out)
 {
     rank_fate ranks[] = {left(2, 1, LOST_PEER), left(1, 0, "")};
     finding f = {0};
-    assert_int_equal(failure_explain(&(job_fate){ranks, 2, 0}, &f), 1);
+    assert_int_equal(failure_explain(&(job_fate){ranks, 2, 0, NULL}, &f), 1);
     assert_int_equal(f.cause, CAUSE_COLLECTIVE_MISMATCH);
     assert_int_equal(f.rank, 1);
     assert_string_equal(f.evidence.items[0], "then death 2");
     finding_clear(&f);
+}
+
+TEST(a_watchdogs_abort_is_put_down_to_the_stall_before_it)
+{
+    rank_fate ranks[] = {killed(1, SIGABRT, false, ""), killed(2, SIGTERM, true, "")};
+    finding_add_evidence(ranks[0].death, "said", "Watchdog caught collective operation timeout");
+    ranks[0].death->cause = CAUSE_COLLECTIVE_TIMEOUT;
+    finding stall = {.severity = SEVERITY_WARNING, .summary = {"rank 1 is late"}, .rank = 1};
+    finding f = {0};
+    assert_int_equal(failure_explain(&(job_fate){ranks, 2, 0, &stall}, &f), 128 + SIGABRT);
+    assert_string_equal(f.summary.message, "rank 1 is late");
+    assert_int_equal(f.severity, SEVERITY_ERROR);
+    finding_clear(&f);
+
+    failure_explain(&(job_fate){ranks, 2, 0, NULL}, &f);
+    assert_memory_equal(f.evidence.items[1], "note rank 1 on n1 met no error", 30);
+    finding_clear(&f);
+    finding_clear(ranks[0].death);
 }
 
 TEST(a_rank_that_hangs_after_its_exception_is_still_the_cause)
@@ -112,6 +130,7 @@ int main(void)
         cmocka_unit_test(the_earliest_failure_of_a_ranks_own_is_blamed_in_any_order),
         cmocka_unit_test(the_exceptions_of_other_ranks_are_counted_or_shown_as_text),
         cmocka_unit_test(a_peer_that_left_happily_is_pointed_out),
+        cmocka_unit_test(a_watchdogs_abort_is_put_down_to_the_stall_before_it),
         cmocka_unit_test(a_rank_that_hangs_after_its_exception_is_still_the_cause),
         cmocka_unit_test(no_rank_is_blamed_for_the_users_signal),
     };
