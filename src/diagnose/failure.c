@@ -18,10 +18,10 @@ typedef enum {
 } verdict;
 
 /* NCCL's watchdog raises nothing: it says why, and aborts. */
-static bool was_aborted_for_peer(const finding *death)
+static bool was_aborted_for_peer(const finding *f)
 {
-    for (int i = 0; death && i < death->evidence.count; i++) {
-        const char *line = death->evidence.items[i];
+    for (int i = 0; f && i < f->evidence.count; i++) {
+        const char *line = f->evidence.items[i];
         if (strncmp(line, "said ", 5) == 0 && death_is_secondary(line + 5))
             return true;
     }

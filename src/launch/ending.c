@@ -68,8 +68,9 @@ static void explain_time_limit(leader *l)
     error_format(&limit.summary, "Slurm job %s has reached its time limit", l->ticket.slurm_job);
     if (l->verdict.severity == SEVERITY_ERROR)
         finding_add_evidence(&limit, "then", "%s", l->verdict.summary.message);
-    error_format(&limit.fix, "ask for more time; or add '#SBATCH --signal=USR1@120' and --requeue, "
-                             "and save when engine.should_stop turns true");
+    error_format(&limit.fix,
+                 "ask for more time; or add '#SBATCH --signal=B:USR1@300' and --requeue, "
+                 "and save when engine.should_stop turns true");
     finding_clear(&l->verdict);
     l->verdict = limit;
 }
