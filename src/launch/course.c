@@ -279,7 +279,7 @@ static void start(leader *l)
 /* Returns whether a restart could help. */
 static bool judge(leader *l)
 {
-    int first = l->phase >= RUNNING ? failure_find_first(l->fates, l->roster.n_ranks) : -1;
+    int first = l->phase >= RUNNING && l->fates ? failure_find_first(l->fates, l->roster.n_ranks) : -1;
     bool is_ranks =
         first >= 0 && failure_is_own(&l->fates[first]) && l->fates[first].turn < l->problem.turn;
     bool allows_restart = !l->problem.status || l->problem.allows_restart;

@@ -1,25 +1,20 @@
 #include "launch/follower.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "launch/printing.h"
+#include "launch/scheduler.h"
 #include "node/machine.h"
-#include "wire/gate.h"
-#include "wire/ticket.h"
+#include "node/supervisor.h"
 
 enum {
-    TICK_MS = 1000,
+    TICK_MS = 250,
     PING_MS = 10000,
-    ENTER_MS = 10000,
-    ANSWER_MS = 120000,
+    /* Slurm may kill the leader a moment before its SIGTERM reaches this node. */
+    SLURM_LAG_MS = 1000,
 };
 
 typedef struct {
@@ -29,6 +24,9 @@ typedef struct {
     console *console;             /* where this front prints its own ranks' output */
     int n_ranks;
     int64_t owed_bytes;
+    bool is_running;       /* from START to DONE */
+    int64_t terminated_ms; /* when this front got SIGTERM, or 0 */
+    bool has_passed_term;
     bool is_finished;
     int status;
     text last_words;
@@ -44,15 +42,19 @@ static void on_leader(follower *f, packet *p)
     }
     if (f->supervisor)
         channel_forward(f->supervisor, p);
-    if (p->kind == MESSAGE_PREPARE && f->job->prints_own_output && !f->console) {
+    f->is_running |= p->kind == MESSAGE_START;
+    if (p->kind == MESSAGE_SIGNAL)
+        f->has_passed_term |= packet_get_number(p) == SIGTERM;
+    if (p->kind == MESSAGE_PREPARE)
         f->n_ranks = protocol_get_assignment(p).n_ranks;
+    if (p->kind == MESSAGE_PREPARE && f->job->prints_own_output && !f->console)
         f->console = console_open(f->n_ranks, f->job->is_labelled);
-    }
 }
 
 static void serve_supervisor(follower *f)
 {
     for (packet p; channel_receive(f->supervisor, &p);) {
+        f->is_running &= p.kind != MESSAGE_DONE;
         if (p.kind == MESSAGE_OUTPUT && f->console)
             f->owed_bytes += printing_take(f->console, f->n_ranks, &p);
         else
@@ -76,6 +78,8 @@ static void serve_signals(follower *f)
         if (number == SIGCHLD)
             continue;
         protocol_send_number(f->leader, MESSAGE_SIGNALLED, number);
+        if (number == SIGTERM && !f->terminated_ms)
+            f->terminated_ms = clock_now_ms();
         if (number == SIGTSTP)
             front_suspend();
     }
@@ -105,6 +109,27 @@ static void serve(follower *f)
     }
 }
 
+/* At a time limit the batch shell dies of SIGTERM, unless it has used exec, and Slurm then kills
+ * the leader with it. The ranks keep their time to save. Returns whether that is the case. */
+static bool outlast_leader(follower *f)
+{
+    if (!getenv("SLURM_JOB_ID") || !f->is_running || !f->supervisor)
+        return false;
+    if (!f->console) {
+        f->console = console_open(f->n_ranks, f->job->is_labelled);
+        f->owed_bytes = SUPERVISOR_WINDOW_BYTES;
+    }
+    for (int64_t lost_ms = clock_now_ms(); f->supervisor && f->is_running; serve(f)) {
+        if (clock_now_ms() >
+            (f->terminated_ms ? f->terminated_ms + f->job->stop_ms : lost_ms + SLURM_LAG_MS))
+            break;
+        if (f->terminated_ms && !f->has_passed_term)
+            protocol_send_number(f->supervisor, MESSAGE_SIGNAL, SIGTERM);
+        f->has_passed_term |= f->terminated_ms != 0;
+    }
+    return f->terminated_ms != 0;
+}
+
 static void explain_lost_leader(follower *f)
 {
     finding loss = {.cause = CAUSE_NODE_FAILURE};
@@ -129,84 +154,18 @@ int follower_run(const job *j, front *fr, channel *leader, follower_manner manne
             pinged_ms = clock_now_ms();
         }
     }
-    if (!f.is_finished && manner.tells_loss)
+    bool is_cut_short = !f.is_finished && outlast_leader(&f);
+    if (is_cut_short)
+        f.status = 128 + SIGTERM;
+    else if (!f.is_finished && manner.tells_loss)
         explain_lost_leader(&f);
     channel_close(f.supervisor);
     front_close(fr);
     channel_close(leader);
+    if (is_cut_short && manner.tells_loss && j->requeues && scheduler_ask() == SLURM_TIMED_OUT)
+        scheduler_requeue(NULL);
     printing_say(f.console, text_view(&f.last_words));
     printing_finish(f.console, fr, -1);
     text_clear(&f.last_words);
     return f.status;
-}
-
-/* The address that srun used is sure to work; the name may not resolve on a compute node. */
-static int enter_gate(const char *line, channel **out, muster_error *err)
-{
-    ticket t;
-    if (ticket_parse(line, &t, err))
-        return -1;
-    const char *address = getenv("SLURM_LAUNCH_NODE_IPADDR");
-    if (address && gate_enter(address, t.port, t.secret, ENTER_MS, out, NULL) == GATE_ENTERED)
-        return 0;
-    muster_error cause;
-    if (gate_enter(t.host, t.port, t.secret, ENTER_MS, out, &cause) == GATE_ENTERED)
-        return 0;
-    return FAIL(err,
-                "%s cannot reach muster on %s: %s; if a firewall is in the way, start the job "
-                "as 'srun muster run ...'",
-                machine_name(), t.host, cause.message);
-}
-
-/* The ranks must not inherit the streams that carry the messages. */
-static int take_streams(channel **out, muster_error *err)
-{
-    if (isatty(STDIN_FILENO))
-        return FAIL(err, "'muster node' is for muster's own use; try 'muster run SCRIPT'");
-    *out = channel_open(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3),
-                        fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3));
-    if (!*out || !freopen("/dev/null", "r", stdin) || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
-        return FAIL(err, "cannot take over the standard streams: %s", strerror(errno));
-    channel_announce(*out);
-    return 0;
-}
-
-static int take_job(packet *p, word_list *invocation, muster_error *err)
-{
-    const char *directory = packet_get_string(p);
-    packet_get_words(p, invocation);
-    word_list variables = {0};
-    packet_get_words(p, &variables);
-    for (int i = 0; i < variables.count; i++) {
-        char *equals = strchr(variables.items[i], '=');
-        if (equals) {
-            *equals = '\0';
-            setenv(variables.items[i], equals + 1, 1);
-        }
-    }
-    words_clear(&variables);
-    if (chdir(directory))
-        return FAIL(err, "cannot enter the working directory '%s': %s", directory, strerror(errno));
-    return p->is_bad || invocation->count == 0 ? FAIL(err, "the job arrived damaged") : 0;
-}
-
-int follower_report_for_duty(channel **leader, follower_manner *manner, word_list *invocation,
-                             muster_error *err)
-{
-    const char *line = getenv("MUSTER_TICKET");
-    const char *task = line ? getenv("SLURM_PROCID") : NULL;
-    int index = task ? (int)strtol(task, NULL, 10) : -1;
-    *manner = (follower_manner){.tells_loss = index == 0, .pings = !line};
-    if (line ? enter_gate(line, leader, err) : take_streams(leader, err))
-        return -1;
-    protocol_send_knock(*leader, PURPOSE_JOIN, index);
-    packet p;
-    finding problem = {0};
-    if (!channel_await(*leader, &p, ANSWER_MS) || p.kind != MESSAGE_JOB)
-        return FAIL(err, "%s", "");
-    if (take_job(&p, invocation, &problem.summary) == 0)
-        return 0;
-    protocol_send_problem(*leader, 2, &problem);
-    channel_await(*leader, &p, ANSWER_MS);
-    return FAIL(err, "%s", "");
 }

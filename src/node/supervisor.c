@@ -16,8 +16,6 @@
 #include "node/sweep.h"
 
 enum {
-    /* The output that may be on its way to the leader. Beyond it, ranks wait for the reader. */
-    WINDOW_BYTES = 128 << 10,
     /* Slurm signals either its tasks alone or every process, as the site has set it up. In the
      * second case the supervisor gets the signal too, and the ranks need no other. */
     SLURM_WAIT_MS = 200,
@@ -85,7 +83,7 @@ static void on_start(supervisor *s, packet *p)
     s->share.master_port = packet_get_int(p, 1, 65535);
     s->state = RUNNING;
     s->killed_ms = 0;
-    s->credit_bytes = WINDOW_BYTES;
+    s->credit_bytes = SUPERVISOR_WINDOW_BYTES;
     muster_error err;
     if (crew_start(&s->crew, &err))
         complain(s, 1, &err);

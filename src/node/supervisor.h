@@ -9,7 +9,9 @@
 
 enum {
     /* How long killed ranks are awaited for their status, before the sweep takes them over. */
-    SUPERVISOR_REAP_MS = 5000
+    SUPERVISOR_REAP_MS = 5000,
+    /* The output that may be on its way to the leader. Beyond it, ranks wait for the reader. */
+    SUPERVISOR_WINDOW_BYTES = 128 << 10,
 };
 
 /* Returns when the channel has ended, and the ranks and all their descendants are gone. The caller

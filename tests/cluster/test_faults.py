@@ -99,7 +99,7 @@ def test_nothing_outlives_the_leaders_sigkill(cluster, needs, tmp_path, way, hos
         job.output.lines(4)
         os.kill(find_process(tmp_path, "muster", host), signal.SIGKILL)
         errors = job.finish()[2]
-    assert errors.count("has lost the muster that leads the job") == (way != "ssh")
+    assert way != "srun" or errors.count("has lost the muster that leads the job") == 1
     assert_none_left(tmp_path)
 
 

@@ -158,7 +158,7 @@ def test_the_ranks_follow_the_allocation(
 
 
 def test_tasks_with_a_gpu_each_see_their_peers(cluster, tmp_path):
-    words = "srun -N2 --ntasks-per-node=2 --gpus-per-task=1 muster run".split()
+    words = ["srun", "-N2", "--ntasks-per-node=2", "--gpus-per-task=1", "muster", "run"]
     assert show(cluster, tmp_path, *words, names="LOCAL_RANK CUDA_VISIBLE_DEVICES") == [
         f"{rank} {NODES[rank // 2]} {rank % 2} 0,1" for rank in range(4)
     ]
@@ -174,7 +174,14 @@ def test_a_line_written_for_torchrun_works_under_srun(cluster, tmp_path):
 
 def test_mpirun_with_a_task_for_each_gpu_inside_slurm(cluster, needs, tmp_path):
     needs("mpirun")
-    words = ["salloc", "-N2", "--ntasks-per-node=2", *mpirun(cluster, "--map-by", "node", "-np", 4), MUSTER, "run"]
+    words = [
+        "salloc",
+        "-N2",
+        "--ntasks-per-node=2",
+        *mpirun(cluster, "--map-by", "node", "-np", 4),
+        MUSTER,
+        "run",
+    ]
     assert show(
         cluster, tmp_path, *words, names="SLURM_PROCID OMPI_COMM_WORLD_RANK SLURM_NTASKS"
     ) == [f"{rank} {NODES[rank // 2]} {rank} {rank} 4" for rank in range(4)]

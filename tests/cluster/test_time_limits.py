@@ -1,12 +1,14 @@
 """Slurm's warning, its cancellation, and requeueing."""
 
 import json
+import os
 import re
+import signal
 
 import pytest
 
 import train
-from cluster import SECOND
+from cluster import NODES, SECOND, find_process, processes_in
 from launcher_jobs import eventually, write_script
 from test_starting import read_losses
 
@@ -34,7 +36,7 @@ def test_a_warned_job_saves_is_requeued_and_ends_as_if_unbroken(cluster, tmp_pat
     job_id = cluster.submit(tmp_path, line, "--time=60", "--signal=USR1@1800", PAUSE=0.3)
     await_log(tmp_path, "loss", count=5)
 
-    status, lines, errors = cluster.run(tmp_path, "muster", "status", "--json", job_id)
+    status, lines, _ = cluster.run(tmp_path, "muster", "status", "--json", job_id)
     seen = json.loads(lines[0])
     assert seen["step"] >= 4
     assert seen["samples_per_second"] > 0
@@ -63,6 +65,36 @@ def test_slurms_signals_arrive_once_and_a_cancelled_job_stays_so(cluster, tmp_pa
     assert [log.count(words) for words in ["got SIGUSR1", "got SIGTERM", "requeue"]] == [2, 2, 0], (
         log
     )
+
+
+def test_ranks_may_save_although_slurm_kills_the_batch_script_at_once(cluster, tmp_path):
+    body = """
+    def save(*_):
+        say("saving"); wait_for("leader is gone"); time.sleep(1.5)
+        say("x" * 1000000); touch(f"saved {RANK}"); sys.exit()
+    signal.signal(signal.SIGTERM, save)
+    say("up"); stay()
+    """
+    with cluster.start(
+        tmp_path,
+        "salloc",
+        "-N2",
+        "sh",
+        "-c",
+        f"muster run {write_script(tmp_path, body)}; sleep 600",
+    ) as job:
+        job.output.lines(2)
+        for node in NODES:
+            os.kill(find_process(tmp_path, "muster", node), signal.SIGTERM)
+        job.output.lines(2)
+        for name in ["muster", "srun"]:
+            for pid, found in processes_in(tmp_path).items():
+                if found == (name, "login"):
+                    os.kill(pid, signal.SIGKILL)
+        (tmp_path / "leader is gone").touch()
+        eventually(lambda: len(list(tmp_path.glob("saved *"))) == 2)
+        eventually(lambda: all(host == "login" for _, host in processes_in(tmp_path).values()))
+        os.kill(find_process(tmp_path, "sleep", "login"), signal.SIGKILL)
 
 
 def test_a_warning_for_the_batch_shell_reaches_the_ranks(cluster, tmp_path):

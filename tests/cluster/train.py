@@ -1,7 +1,7 @@
 """train.py STEPS [WORD...] trains a small model, and notes what each rank was started with.
 
 The batch of a step is the same for any number of ranks, so one process can tell the right losses.
-It resumes from the folder `saved`. While PAUSE is set and the job has not been requeued, it is slow.
+It resumes from the folder `saved`. Until it is requeued, each step takes PAUSE seconds more.
 """
 
 import json
