@@ -44,11 +44,12 @@ def report_step(folder: Path) -> None:
     share = statistics.median(watched["share"] for watched, _ in rounds)
     ratios = sorted(watched["step_s"] / bare["step_s"] for watched, bare in rounds)
     step_ms = 1000 * statistics.median(bare["step_s"] for _, bare in rounds)
+    spread = f"{ratios[2]:.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f})"
     rows = [
         ["CPU time of muster's threads and processes", f"{share:.2%}", "1%", verdict(share < 0.01)],
         [
             "Step under muster / bare ranks",
-            f"{ratios[2]:.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f})",
+            spread,
             "",
             "",
         ],

@@ -1,5 +1,6 @@
 """watched_rank.py STEPS RESULT: a small DDP job that prints a line at each step."""
 
+import itertools
 import json
 import os
 import statistics
@@ -43,7 +44,7 @@ def main() -> None:
     watching = torch.tensor(count_watching_s() - first_s)
     dist.all_reduce(watching)
     if dist.get_rank() == 0:
-        step_s = statistics.median(b - a for a, b in zip(marks[9:], marks[10:], strict=False))
+        step_s = statistics.median(b - a for a, b in itertools.pairwise(marks[9:]))
         share = watching.item() / (marks[-1] - marks[9]) / dist.get_world_size()
         Path(sys.argv[2]).write_text(json.dumps({"step_s": step_s, "share": share}))
     dist.destroy_process_group()
