@@ -86,7 +86,8 @@ def time_in_allocation(login: list[str], n_nodes: int, command: list[str]) -> fl
 
 
 def report_two_nodes(login: list[str], folder: Path) -> None:
-    torchrun = ["srun", "-n2", sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]
+    # Without -K, torchrun would leave the other node running.
+    torchrun = ["srun", "-K", "-n2", sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=nid000001", "--nproc-per-node=2"]
     failing = "import os, time\nassert os.environ['RANK'] != '3'\ntime.sleep(600)\n"
     rows = []
