@@ -90,7 +90,7 @@ def measure_memory(launcher: str, script: Path) -> float:
         stderr=subprocess.DEVNULL,
     ) as process:
         assert process.stdout
-        ranks = (int(line.split()[1]) for line in process.stdout if line.startswith(b"rank-pid"))
+        ranks = (int(line.split()[-1]) for line in process.stdout if b"rank-pid" in line)
         above = set()
         for _ in range(N_RANKS):
             pid = next(ranks)
