@@ -6,17 +6,12 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/error.h"
-#include "diagnose/signal_name.h"
 #include "launch/meeting.h"
 #include "node/outlet.h"
 #include "node/supervisor.h"
 #include "node/sweep.h"
 
 enum {
-    /* A second Ctrl-C within this time kills. A lone one may only be meant for a debugger. */
-    INSIST_MS = 3000,
-    /* Slurm signals every front, and each tells of it. */
-    CHORUS_MS = 2000,
     /* How long a job that cannot start still waits for members, to tell them so. */
     LATE_MS = 15000,
     ABANDON_MS = SUPERVISOR_REAP_MS + SWEEP_GIVE_UP_MS + 5000,
@@ -50,7 +45,7 @@ static void end_ranks(leader *l)
     enter(l, ENDING, l->job->grace_ms);
 }
 
-static void kill_ranks(leader *l)
+void course_kill_ranks(leader *l)
 {
     members_tell_all(l, MESSAGE_KILL, false);
     enter(l, KILLING, ABANDON_MS);
@@ -70,22 +65,17 @@ void course_fail(leader *l, int status, finding *f, bool allows_restart)
         end_ranks(l);
 }
 
-static void begin_stop(leader *l, int signal_number)
+void course_begin_stop(leader *l, int signal_number)
 {
     l->stop_signal = l->stop_signal ? l->stop_signal : signal_number;
     if (l->phase == RUNNING)
         enter(l, STOPPING, l->job->stop_ms);
 }
 
-static bool interrupted_within(const leader *l, int span_ms)
-{
-    return l->interrupt_ms && clock_now_ms() - l->interrupt_ms <= span_ms;
-}
-
 static void on_failure(leader *l, const rank_fate *fate)
 {
-    if (l->phase == RUNNING && interrupted_within(l, l->job->stop_ms + INSIST_MS))
-        begin_stop(l, SIGINT);
+    if (l->phase == RUNNING && signals_interrupted_within(l, l->job->stop_ms))
+        course_begin_stop(l, SIGINT);
     else if (l->phase == RUNNING)
         enter(l, INQUIRING, l->job->grace_ms);
     if (l->phase == INQUIRING && failure_is_own(fate))
@@ -128,83 +118,9 @@ void course_on_fate(leader *l, const member *m, packet *p)
         on_failure(l, fate);
 }
 
-static terminal find_terminal(const leader *l)
+terminal course_find_terminal(const leader *l)
 {
     return outlet_find_terminal(l->job->is_labelled ? console_label_width(l->roster.n_ranks) : 0);
-}
-
-static void resize(const leader *l)
-{
-    text body = {0};
-    terminal t = find_terminal(l);
-    protocol_put_terminal(&body, &t);
-    for (const member *m = l->members; m < l->members + l->n_members; m++) {
-        if (m->channel)
-            channel_send(m->channel, MESSAGE_RESIZE, &body);
-    }
-    text_clear(&body);
-}
-
-static bool is_chorus(leader *l, int signal_number, const member *source)
-{
-    int64_t now_ms = clock_now_ms(), last_ms = l->signal_ms[signal_number];
-    if (last_ms && now_ms - last_ms < CHORUS_MS && source != l->signal_source[signal_number])
-        return true;
-    l->signal_ms[signal_number] = now_ms;
-    l->signal_source[signal_number] = source;
-    return false;
-}
-
-static void on_interrupt(leader *l)
-{
-    if (l->phase == RUNNING && !interrupted_within(l, INSIST_MS)) {
-        l->interrupt_ms = clock_now_ms();
-        members_tell_all(l, MESSAGE_SIGNAL, SIGINT);
-    } else if (l->phase < KILLING) {
-        begin_stop(l, SIGINT);
-        kill_ranks(l);
-    }
-}
-
-static void pass_on(leader *l, int signal_number)
-{
-    if (signal_number == SIGWINCH)
-        resize(l);
-    members_tell_all(l, MESSAGE_SIGNAL, signal_number);
-    l->is_warned |=
-        signal_number == SIGUSR1 || signal_number == SIGUSR2 || signal_number == SIGTERM;
-    if (front_is_stop(signal_number))
-        begin_stop(l, signal_number);
-}
-
-static void stop_before_start(leader *l, int signal_number)
-{
-    finding stop = {.severity = SEVERITY_NOTE};
-    error_format(&stop.summary, "the job was stopped by %s", signal_name(signal_number));
-    course_fail(l, 128 + signal_number, &stop, false);
-    l->stop_signal = signal_number;
-    l->suspend_ms = 0;
-    l->deadline_ms = clock_now_ms();
-}
-
-void course_on_signal(leader *l, int signal_number, const member *source)
-{
-    if (signal_number != SIGCONT && is_chorus(l, signal_number, source))
-        return;
-    if (signal_number == SIGTSTP && !l->suspend_ms) {
-        l->suspend_ms = clock_now_ms();
-    } else if (signal_number == SIGCONT) {
-        if (!l->suspend_ms && source)
-            return;
-        l->deadline_ms += l->deadline_ms && l->suspend_ms ? clock_now_ms() - l->suspend_ms : 0;
-        l->suspend_ms = 0;
-    }
-    if (l->phase >= RUNNING && signal_number == SIGINT)
-        on_interrupt(l);
-    else if (l->phase >= RUNNING)
-        pass_on(l, signal_number);
-    else if (front_is_stop(signal_number))
-        stop_before_start(l, signal_number);
 }
 
 /* A hostfile's name may be one that only ssh knows. */
@@ -224,7 +140,7 @@ static const char *find_master(const leader *l)
 static void prepare(leader *l)
 {
     const char *master_addr = find_master(l);
-    terminal t = find_terminal(l);
+    terminal t = course_find_terminal(l);
     for (int i = 0; i < l->n_members; i++) {
         assignment share = l->roster.seats[i].share;
         share.ticket_id = l->ticket.id;
@@ -279,7 +195,8 @@ static void start(leader *l)
 /* Returns whether a restart could help. */
 static bool judge(leader *l)
 {
-    int first = l->phase >= RUNNING && l->fates ? failure_find_first(l->fates, l->roster.n_ranks) : -1;
+    int first =
+        l->phase >= RUNNING && l->fates ? failure_find_first(l->fates, l->roster.n_ranks) : -1;
     bool is_ranks =
         first >= 0 && failure_is_own(&l->fates[first]) && l->fates[first].turn < l->problem.turn;
     bool allows_restart = !l->problem.status || l->problem.allows_restart;
@@ -330,7 +247,7 @@ static void give_up_on_silent(leader *l, const char *what)
 static void on_deadline(leader *l)
 {
     if (l->phase == GATHERING) {
-        members_check_arrivals(l);
+        arrivals_check(l);
         end_round(l);
     } else if (l->phase == PREPARING) {
         give_up_on_silent(l, "get ready");
@@ -340,7 +257,7 @@ static void on_deadline(leader *l)
         members_tell_all(l, MESSAGE_KILL, true);
         enter(l, STOPPING, (int)max_i64(l->job->stop_ms - l->job->grace_ms, 0));
     } else if (l->phase == STOPPING) {
-        kill_ranks(l);
+        course_kill_ranks(l);
     } else {
         give_up_on_silent(l, "end its ranks");
     }

@@ -55,7 +55,7 @@ static void serve_signals(leader *l)
 {
     for (int number; (number = front_next_signal(l->front));) {
         if (number != SIGCHLD)
-            course_on_signal(l, number, NULL);
+            signals_take(l, number, NULL);
         if (number == SIGTSTP)
             front_suspend();
     }
@@ -78,7 +78,7 @@ static void serve_callers(leader *l, const struct pollfd *next)
     for (int i = 0; i < l->n_callers; i++, next += CHANNEL_N_POLLS) {
         if (l->callers[i].channel) {
             channel_serve(l->callers[i].channel, next);
-            members_serve_caller(l, &l->callers[i]);
+            arrivals_serve_caller(l, &l->callers[i]);
         }
         if (l->callers[i].channel)
             l->callers[n_kept++] = l->callers[i];
@@ -101,8 +101,8 @@ static void serve(leader *l, struct pollfd *polls)
     }
     serve_callers(l, next);
     if (polls[POLL_GATE].revents)
-        members_admit(l);
-    members_check_arrivals(l);
+        arrivals_admit(l);
+    arrivals_check(l);
     lookout_step(l);
     course_step(l);
 }
@@ -117,7 +117,7 @@ static void run(leader *l)
         error_format(&l->verdict.summary, "out of host memory");
         return;
     }
-    members_start(l);
+    arrivals_start(l);
     for (course_step(l); l->phase != OVER;)
         serve(l, polls);
     free(polls);

@@ -1,8 +1,10 @@
 /* The front that decides for the whole job. Its state is shared by the files that each do a part:
  *
  *   leader.c    the loop
- *   members.c   who has joined, what they say, and their loss
- *   course.c    the job's phases: rounds, failures and signals
+ *   arrivals.c  starting members, and letting them in
+ *   members.c   what they say, and their loss
+ *   course.c    the job's phases: rounds and failures
+ *   signals.c   what a signal means in each phase
  *   lookout.c   stalls, and `muster status`
  *   ending.c    the report, and taking leave */
 #ifndef MUSTER_LAUNCH_LEADER_H
@@ -112,19 +114,30 @@ int leader_run(const job *j, const site *s, front *f, const ticket *t, gate *g);
 /* Prints a finding, and keeps it for the report. */
 void leader_tell(leader *l, const finding *f);
 
-void members_start(leader *l);
-void members_admit(leader *l);
+void arrivals_start(leader *l);
+void arrivals_admit(leader *l);
+void arrivals_serve_caller(leader *l, caller *c);
+void arrivals_on_knock(leader *l, member *m, packet *p);
+/* Fails the job if members can no longer be expected. */
+void arrivals_check(leader *l);
+
+const char *members_host(const leader *l, const member *m);
 void members_serve(leader *l, member *m);
-void members_serve_caller(leader *l, caller *c);
-void members_check_arrivals(leader *l);
+void members_write_off(leader *l, member *m, int status, finding *why);
 void members_tell_all(const leader *l, message_kind kind, int64_t number);
+
+/* `source` is NULL for the leader's own. */
+void signals_take(leader *l, int signal_number, const member *source);
+/* Whether a Ctrl-C came so long ago at most, give or take a few seconds. */
+bool signals_interrupted_within(const leader *l, int span_ms);
 
 /* Takes the finding over, unless an earlier problem stands. */
 void course_fail(leader *l, int status, finding *f, bool allows_restart);
 void course_count_answer(leader *l, member *m);
 void course_on_fate(leader *l, const member *m, packet *p);
-/* `source` is NULL for the leader's own. */
-void course_on_signal(leader *l, int signal_number, const member *source);
+void course_begin_stop(leader *l, int signal_number);
+void course_kill_ranks(leader *l);
+terminal course_find_terminal(const leader *l);
 /* Call it after every event. */
 void course_step(leader *l);
 

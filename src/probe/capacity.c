@@ -10,48 +10,12 @@
 #include <unistd.h>
 
 #include "base/array.h"
-#include "base/file.h"
+#include "probe/cgroup.h"
+#include "probe/figures.h"
 
 enum {
-    MAX_FILE_BYTES = 1 << 20,
-    KIB = 1024,
+    KIB = 1024
 };
-
-/* Beyond any machine, and low enough to add up. It is also how cgroups say "no limit". */
-#define UNLIMITED (INT64_C(1) << 56)
-
-/* A file that cannot be read gives no text. The caller clears it. */
-static text read_file(const char *folder, const char *name)
-{
-    text path = {0};
-    text contents = {0};
-    text_format(&path, "%s/%s", folder, name);
-    if (file_read(text_view(&path), MAX_FILE_BYTES, &contents, NULL) < 0)
-        text_clear(&contents);
-    text_clear(&path);
-    return contents;
-}
-
-/* The number after `key` at the start of a line, times the unit; or else `otherwise`. */
-static int64_t read_number(const char *folder, const char *name, const char *key, int64_t unit,
-                           int64_t otherwise)
-{
-    text contents = read_file(folder, name);
-    const char *line = text_view(&contents);
-    while (line && strncmp(line, key, strlen(key)) != 0) {
-        line = strchr(line, '\n');
-        line = line ? line + 1 : NULL;
-    }
-    int64_t found = otherwise;
-    if (line) {
-        char *end = NULL;
-        int64_t number = strtoll(line + strlen(key), &end, 10);
-        if (end != line + strlen(key) && number >= 0)
-            found = min_i64(number, UNLIMITED / unit) * unit;
-    }
-    text_clear(&contents);
-    return found;
-}
 
 /* FNV-1a. Containers of one host share its boot's id, but so do clones of a virtual machine. With
  * the name as well, two hosts are never taken for one. */
@@ -59,7 +23,7 @@ static int64_t identify(const char *root, const char *kind, uint64_t device, uin
 {
     char host[HOST_NAME_MAX + 1] = "";
     (void)gethostname(host, sizeof host - 1);
-    text words = read_file(root, "proc/sys/kernel/random/boot_id");
+    text words = figures_read_file(root, "proc/sys/kernel/random/boot_id");
     text_format(&words, " %s %s %ju %ju", host, kind, (uintmax_t)device, (uintmax_t)inode);
     uint64_t hash = 0xCBF29CE484222325U;
     for (const char *c = text_view(&words); *c; c++)
@@ -93,11 +57,11 @@ typedef struct {
 static void read_host(survey *s)
 {
     static const char FILE_NAME[] = "proc/meminfo";
-    s->host_bytes = read_number(s->root, FILE_NAME, "MemTotal:", KIB, UNLIMITED);
-    s->swap_bytes = read_number(s->root, FILE_NAME, "SwapTotal:", KIB, 0);
+    s->host_bytes = figures_read(s->root, FILE_NAME, "MemTotal:", KIB, UNLIMITED);
+    s->swap_bytes = figures_read(s->root, FILE_NAME, "SwapTotal:", KIB, 0);
     if (s->host_bytes == UNLIMITED)
         return;
-    int64_t available = read_number(s->root, FILE_NAME, "MemAvailable:", KIB, s->host_bytes);
+    int64_t available = figures_read(s->root, FILE_NAME, "MemAvailable:", KIB, s->host_bytes);
     s->found[s->n_found++] = (capacity){
         .id = identify(s->root, "host", 0, 0),
         .limit_bytes = s->host_bytes,
@@ -109,26 +73,26 @@ static void read_host(survey *s)
 
 static int64_t read_stat(const char *folder, const char *key)
 {
-    return read_number(folder, "memory.stat", key, 1, 0);
+    return figures_read(folder, "memory.stat", key, 1, 0);
 }
 
 static capacity read_v2(const char *folder)
 {
     return (capacity){
-        .limit_bytes = read_number(folder, "memory.max", "", 1, UNLIMITED),
+        .limit_bytes = figures_read(folder, "memory.max", "", 1, UNLIMITED),
         .used_bytes = read_stat(folder, "anon ") + read_stat(folder, "shmem "),
-        .slack_bytes = read_number(folder, "memory.swap.max", "", 1, UNLIMITED),
+        .slack_bytes = figures_read(folder, "memory.swap.max", "", 1, UNLIMITED),
     };
 }
 
 /* At the top of what is mounted, the statistics also tell of ancestors that a container hides. */
 static capacity read_v1(const char *folder, bool is_top)
 {
-    int64_t limit = read_number(folder, "memory.limit_in_bytes", "", 1, UNLIMITED);
+    int64_t limit = figures_read(folder, "memory.limit_in_bytes", "", 1, UNLIMITED);
     if (is_top)
-        limit = read_number(folder, "memory.stat", "hierarchical_memory_limit ", 1, limit);
+        limit = figures_read(folder, "memory.stat", "hierarchical_memory_limit ", 1, limit);
     int64_t with_swap =
-        read_number(folder, "memory.stat", "hierarchical_memsw_limit ", 1, UNLIMITED);
+        figures_read(folder, "memory.stat", "hierarchical_memsw_limit ", 1, UNLIMITED);
     return (capacity){
         .limit_bytes = limit,
         .used_bytes = read_stat(folder, "total_rss ") + read_stat(folder, "total_shmem "),
@@ -149,40 +113,19 @@ static void add_cgroup(survey *s, const char *folder, const char *path, capacity
     s->found[s->n_found++] = found;
 }
 
-/* A container may see its host's path while only its own cgroup is mounted, at the top. */
-static void read_ancestry(survey *s, char *path, bool is_v1)
+static void read_ancestry(survey *s)
 {
     bool is_own = true;
-    for (char *cut = strcmp(path, "/") == 0 ? path : strchr(path, '\0'); cut;
-         cut = strrchr(path, '/')) {
-        *cut = '\0';
-        text folder = {0};
-        text_format(&folder, "%s/sys/fs/cgroup%s%s", s->root, is_v1 ? "/memory" : "", path);
-        const char *at = text_view(&folder);
-        if (!is_v1)
-            add_cgroup(s, at, path, read_v2(at));
-        else if (is_own || read_number(at, "memory.use_hierarchy", "", 1, 1))
-            add_cgroup(s, at, path, read_v1(at, !*path));
-        is_own &= access(at, F_OK) < 0;
-        text_clear(&folder);
-    }
-}
-
-/* Reads a line of /proc/self/cgroup, "ID:CONTROLLER,...:PATH", and consumes it. */
-static void read_hierarchy(survey *s, char *line)
-{
-    strsep(&line, ":");
-    char *controllers = strsep(&line, ":");
-    /* A path that climbs lies outside this namespace, whose limits then do not bind it. */
-    if (!line || strncmp(line, "/..", 3) == 0)
-        return;
-    if (!*controllers) {
-        read_ancestry(s, line, false);
-        return;
-    }
-    for (const char *name; (name = strsep(&controllers, ","));) {
-        if (strcmp(name, "memory") == 0)
-            read_ancestry(s, line, true);
+    cgroup at;
+    for (bool has_level = cgroup_find_own(s->root, &at); has_level; has_level = cgroup_climb(&at)) {
+        text shown = cgroup_folder(&at);
+        const char *folder = text_view(&shown);
+        if (!at.is_v1)
+            add_cgroup(s, folder, at.path, read_v2(folder));
+        else if (is_own || figures_read(folder, "memory.use_hierarchy", "", 1, 1))
+            add_cgroup(s, folder, at.path, read_v1(folder, !*at.path));
+        is_own &= access(folder, F_OK) < 0;
+        text_clear(&shown);
     }
 }
 
@@ -190,16 +133,13 @@ int capacity_list_memories(const char *root, capacity out[CAPACITY_MAX_MEMORIES]
 {
     survey s = {.root = root, .found = out};
     read_host(&s);
-    text cgroups = read_file(root, "proc/self/cgroup");
-    for (char *rest = cgroups.bytes, *line; (line = strsep(&rest, "\n"));)
-        read_hierarchy(&s, line);
-    text_clear(&cgroups);
+    read_ancestry(&s);
     return s.n_found;
 }
 
 int64_t capacity_own_bytes(const char *root)
 {
-    return read_number(root, "proc/self/status", "RssAnon:", KIB, 0);
+    return figures_read(root, "proc/self/status", "RssAnon:", KIB, 0);
 }
 
 static bool find_nearest_existing(const char *folder, char path[PATH_MAX], struct stat *facts)

@@ -2,11 +2,9 @@
 
 import itertools
 import json
-import os
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -14,6 +12,7 @@ import torch
 from torch import nn
 
 import muster
+from faults import memory_limit
 from launcher_jobs import MUSTER, PATIENCE_S, environment
 from muster.device import Device
 from muster.native import estimate
@@ -160,16 +159,8 @@ def test_a_model_is_credited_with_what_the_rank_holds_of_it(ranks):
 
 @pytest.fixture
 def cgroup():
-    """A child of this process's own memory cgroup, of version 1."""
-    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
-    own = next((path for _, names, path in lines if "memory" in names.split(",")), "/missing")
-    folder = Path(f"/sys/fs/cgroup/memory{own}/muster-test-{os.getpid()}")
-    try:
-        folder.mkdir()
-    except OSError as error:
-        pytest.skip(f"cannot make a memory cgroup: {error}")
-    yield folder
-    folder.rmdir()
+    with memory_limit(576 * MIB) as folder:
+        yield folder
 
 
 UNDER_A_LIMIT = """
@@ -203,10 +194,10 @@ def test_state_of_twice_a_real_limit_is_refused_but_trains_on_disk(cgroup, tmp_p
     """96 Mi parameters have 1152 MiB of masters and moments."""
     if "tmpfs" in subprocess.check_output(["stat", "-f", "-c%T", tmp_path], text=True):
         pytest.skip("the temporary folder is in memory")
-    for name in ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes"):
-        if not (cgroup / name).exists():
-            pytest.skip(f"the cgroup has no {name}")
-        (cgroup / name).write_text(str(576 * MIB))
+    with_swap = cgroup / "memory.memsw.limit_in_bytes"
+    if not with_swap.exists():
+        pytest.skip("the cgroup cannot limit swap")
+    with_swap.write_text(str(576 * MIB))
     job = subprocess.run(
         [sys.executable, "-c", UNDER_A_LIMIT, cgroup, tmp_path],
         env=environment(OMP_NUM_THREADS=1),
