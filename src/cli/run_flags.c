@@ -11,6 +11,8 @@
 
 enum {
     DEFAULT_STOP_S = 30,
+    /* Slurm kills muster too after its KillWait, by default 30 s, and the report is due before. */
+    SLURM_STOP_S = 25,
     DEFAULT_STALL_S = 120,
     MAX_S = 7 * 86400,
     GRACE_MS = 5000,
@@ -88,7 +90,7 @@ static const flag FLAGS[] = {
     [MAX_RESTARTS] = {"--max-restarts", NULL, "N", "start all ranks again after a failure (0)"},
     [REQUEUE] = {"--requeue", NULL, NULL, "requeue a Slurm job that left for its time limit"},
     [SHUTDOWN_TIMEOUT] = {"--shutdown-timeout", NULL, "SECONDS",
-                          "how long ranks may take to stop on a signal (30)"},
+                          "time to stop on a signal (30; 25 under Slurm)"},
     [RDZV_ID] = {"--rdzv-id", NULL, "ID", "TORCHELASTIC_RUN_ID (random)"},
     [RDZV_BACKEND] = {"--rdzv-backend", NULL, "NAME", "static or c10d, for the default port"},
     [RDZV_CONF] = {"--rdzv-conf", NULL, "KEY=VALUE", "join_timeout=SECONDS to wait for nodes"},
@@ -231,7 +233,7 @@ static int read_command(given values, char *const *words, job *out, muster_error
 
 static int read_times(given values, job *out, muster_error *err)
 {
-    out->stop_ms = DEFAULT_STOP_S * 1000;
+    out->stop_ms = (getenv("SLURM_JOB_ID") ? SLURM_STOP_S : DEFAULT_STOP_S) * 1000;
     out->stall_ms = DEFAULT_STALL_S * 1000;
     int interval_ms = 0;
     if (read_seconds(values, SHUTDOWN_TIMEOUT, 0, &out->stop_ms, err) ||

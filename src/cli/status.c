@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 #include "base/array.h"
 #include "base/error.h"
@@ -15,6 +16,7 @@
 enum {
     ENTER_MS = 5000,
     ANSWER_MS = 30000,
+    STALE_S = 14 * 86400,
 };
 
 enum {
@@ -57,11 +59,13 @@ static void try_ticket(const ticket *t, search *s)
     muster_error cause;
     const char *host = t->is_loopback ? "127.0.0.1" : t->host;
     gate_result result = gate_enter(host, t->port, t->secret, ENTER_MS, &c, &cause);
-    if (result == GATE_UNREACHABLE)
-        error_format(&s->obstacle, "run %s on %s does not answer: %s", t->id, t->host,
-                     cause.message);
-    else if (result != GATE_ENTERED) /* Its leader was killed. */
+    /* From another host, a firewall can look like a leader that was killed. */
+    bool is_sure = strcmp(t->host, machine_name()) == 0 || time(NULL) - t->started_s > STALE_S;
+    if (result == GATE_FOREIGN || (result == GATE_ABSENT && is_sure))
         ticket_withdraw(t);
+    else if (result != GATE_ENTERED)
+        error_format(&s->obstacle, "run %s on %s has ended, or cannot be reached from here: %s",
+                     t->id, t->host, cause.message);
     if (result != GATE_ENTERED)
         return;
     words_format(&s->runs, "%s%s%s on %s: %s", t->id, t->slurm_job[0] ? " in Slurm job " : "",

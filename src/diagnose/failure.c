@@ -30,10 +30,10 @@ static bool was_aborted_for_peer(const finding *f)
 
 static verdict judge(const rank_fate *rank)
 {
-    if (rank->exited && rank->wait_status == 0)
-        return NOT_FAILED;
     if (rank->exception)
         return death_is_secondary(rank->exception) ? LOST_A_PEER : FAILED_BY_ITSELF;
+    if (rank->exited && rank->wait_status == 0)
+        return NOT_FAILED;
     if (rank->ended)
         return ENDED_BY_MUSTER;
     if (!rank->exited)
@@ -67,8 +67,8 @@ int failure_find_first(const rank_fate *ranks, int n_ranks)
 
 static int exit_status(const rank_fate *rank)
 {
-    /* What Python would have returned, had it not hung on its way out. */
-    if ((rank->ended || !rank->exited) && rank->exception)
+    /* What Python would have returned, had it not hung on its way out, or hidden that. */
+    if ((rank->ended || !rank->exited || rank->wait_status == 0) && rank->exception)
         return 1;
     if (!rank->exited)
         return 128 + SIGKILL;
@@ -109,7 +109,7 @@ static void blame_early_leaver(const job_fate *job, int first, finding *out)
     int earliest = first;
     for (int i = 0; i < job->n_ranks; i++) {
         const rank_fate *rank = &job->ranks[i];
-        if (rank->exited && rank->wait_status == 0 && !rank->ended &&
+        if (rank->exited && judge(rank) == NOT_FAILED && !rank->ended &&
             rank->turn < job->ranks[earliest].turn)
             earliest = i;
     }

@@ -11,6 +11,8 @@
 
 enum {
     TICK_MS = 250,
+    MANY_MEMBERS = 256,
+    BATCH_MS = 10,
     MAX_EARLIER_BYTES = 4 << 20,
 };
 
@@ -37,6 +39,23 @@ static struct pollfd *prepare(const channel *c, struct pollfd *next)
     return next + CHANNEL_N_POLLS;
 }
 
+/* poll() refuses more entries than the process may have files, unused ones included. The array has
+ * room for a second copy. */
+static void poll_used(struct pollfd *polls, int n_polls, int timeout_ms)
+{
+    struct pollfd *used = polls + n_polls;
+    nfds_t n_used = 0;
+    for (int i = 0; i < n_polls; i++) {
+        if (polls[i].fd >= 0)
+            used[n_used++] = polls[i];
+    }
+    poll(used, n_used, timeout_ms);
+    for (int i = 0; i < n_polls; i++) {
+        if (polls[i].fd >= 0)
+            polls[i] = *used++;
+    }
+}
+
 static void await_events(const leader *l, struct pollfd *polls)
 {
     polls[POLL_SIGNALS] = (struct pollfd){l->front->signal_fd, POLLIN, 0};
@@ -47,8 +66,13 @@ static void await_events(const leader *l, struct pollfd *polls)
         next = prepare(l->members[i].channel, next);
     for (int i = 0; i < l->n_callers; i++)
         next = prepare(l->callers[i].channel, next);
-    int64_t left_ms = l->deadline_ms && !l->suspend_ms ? l->deadline_ms - clock_now_ms() : TICK_MS;
-    poll(polls, (nfds_t)(next - polls), (int)min_i64(max_i64(left_ms, 0), TICK_MS));
+    int64_t left_ms = min_i64(TICK_MS, l->job->stall_ms / 8);
+    if (l->deadline_ms && !l->suspend_ms)
+        left_ms = min_i64(left_ms, max_i64(l->deadline_ms - clock_now_ms(), 0));
+    /* Each pass visits every member, so with many it should find several with news. */
+    if (l->n_members > MANY_MEMBERS)
+        poll(NULL, 0, BATCH_MS);
+    poll_used(polls, (int)(next - polls), (int)left_ms);
 }
 
 static void serve_signals(leader *l)
@@ -111,7 +135,8 @@ static void run(leader *l)
 {
     /* Each member is a caller first, and all may come at once. */
     int n_channels = 2 * l->n_members + LEADER_MAX_ASKING;
-    struct pollfd *polls = array_create(N_OWN_POLLS + n_channels * CHANNEL_N_POLLS, sizeof *polls);
+    struct pollfd *polls =
+        array_create(2 * (N_OWN_POLLS + (int64_t)n_channels * CHANNEL_N_POLLS), sizeof *polls);
     if (!polls) {
         l->status = 1;
         error_format(&l->verdict.summary, "out of host memory");

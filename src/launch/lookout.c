@@ -152,7 +152,8 @@ static void keep_watch(leader *l)
     l->lookout.ticked_ms = now_ms;
     if (l->lookout.has_warned && stalled_ms(l) >= l->job->stall_ms)
         l->lookout.warned_ms = now_ms;
-    if (l->lookout.has_warned && now_ms - l->lookout.warned_ms > SETTLE_MS) {
+    if (l->lookout.has_warned &&
+        now_ms - l->lookout.warned_ms > min_i64(SETTLE_MS, l->job->stall_ms / 3)) {
         l->lookout.has_warned = false;
         finding note = {.severity = SEVERITY_NOTE};
         error_format(&note.summary, "the ranks are moving again");

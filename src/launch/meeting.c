@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "launch/printing.h"
+#include "launch/scheduler.h"
 #include "node/machine.h"
 
 enum {
@@ -64,9 +65,8 @@ static int fill_ticket(const job *j, const site *s, ticket *t, muster_error *err
     snprintf(t->id, sizeof t->id, "%.*s", s->meeting[0] ? 63 : 8,
              s->meeting[0] ? s->meeting : random);
     snprintf(t->host, sizeof t->host, "%s", machine_name());
-    const char *slurm_job = getenv("SLURM_JOB_ID");
-    snprintf(t->slurm_job, sizeof t->slurm_job, "%s", slurm_job ? slurm_job : "");
-    t->is_loopback = !slurm_job && (s->kind == SITE_ALONE || s->kind == SITE_HOSTFILE);
+    scheduler_name_job(t->slurm_job);
+    t->is_loopback = !t->slurm_job[0] && (s->kind == SITE_ALONE || s->kind == SITE_HOSTFILE);
     t->started_s = time(NULL);
     text command = {0};
     for (char *const *word = j->words; *word; word++) {

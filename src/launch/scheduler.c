@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -16,13 +17,24 @@ enum {
     MAX_SAID_BYTES = 4096,
 };
 
+void scheduler_name_job(char out[SCHEDULER_ID_SIZE])
+{
+    const char *id = getenv("SLURM_JOB_ID");
+    const char *array = getenv("SLURM_ARRAY_JOB_ID"), *task = getenv("SLURM_ARRAY_TASK_ID");
+    if (id && array && task)
+        snprintf(out, SCHEDULER_ID_SIZE, "%s_%s", array, task);
+    else
+        snprintf(out, SCHEDULER_ID_SIZE, "%s", id ? id : "");
+}
+
 /* Sets `said` to the start of what it printed. */
 static int run_scontrol(char *first, char *second, char said[MAX_SAID_BYTES], muster_error *err)
 {
     char program[PATH_MAX];
-    char *id = getenv("SLURM_JOB_ID");
+    char id[SCHEDULER_ID_SIZE];
+    scheduler_name_job(id);
     said[0] = '\0';
-    if (!id)
+    if (!id[0])
         return FAIL(err, "this is no Slurm job");
     if (command_find("the program", "scontrol", program, err))
         return -1;

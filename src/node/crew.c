@@ -183,6 +183,12 @@ void crew_listen(crew *c, rank *r)
         r->inner_pid = 0;
 }
 
+static bool has_crashed(int wait_status)
+{
+    int number = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
+    return number == SIGSEGV || number == SIGBUS || number == SIGILL || number == SIGFPE;
+}
+
 void crew_reap(crew *c)
 {
     int wait_status = 0;
@@ -195,6 +201,8 @@ void crew_reap(crew *c)
             crew_listen(c, r);
             r->has_exited = true;
             r->wait_status = wait_status;
+            /* Dumping core or freeing a GPU can take so long that it seemed to be running. */
+            r->is_ended &= !has_crashed(wait_status);
             r->peak_bytes = (int64_t)usage.ru_maxrss * 1024;
             c->n_running--;
             tell_fate(c, r);

@@ -18,8 +18,9 @@
 enum {
     /* Slurm signals either its tasks alone or every process, as the site has set it up. In the
      * second case the supervisor gets the signal too, and the ranks need no other. */
-    SLURM_WAIT_MS = 200,
-    SLURM_ECHO_MS = 2000,
+    SLURM_WAIT_MS = 1000,
+    KEYBOARD_WAIT_MS = 200,
+    SLURM_ECHO_MS = 3000,
     POLLS_PER_RANK = N_STREAMS + 1,
     N_OWN_POLLS = CHANNEL_N_POLLS + 1,
 };
@@ -94,7 +95,8 @@ static void on_signal(supervisor *s, int signal_number)
     bool may_be_slurms = getenv("SLURM_JOB_ID") && signal_number != SIGTSTP &&
                          signal_number != SIGCONT && signal_number != SIGWINCH;
     if (may_be_slurms)
-        s->due_ms[signal_number] = clock_now_ms() + SLURM_WAIT_MS;
+        s->due_ms[signal_number] =
+            clock_now_ms() + (signal_number == SIGINT ? KEYBOARD_WAIT_MS : SLURM_WAIT_MS);
     else /* The kernel discards SIGTSTP for a group that no shell controls, such as a rank's. */
         crew_signal(&s->crew, signal_number == SIGTSTP ? SIGSTOP : signal_number);
 }

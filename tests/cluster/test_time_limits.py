@@ -97,6 +97,22 @@ def test_ranks_may_save_although_slurm_kills_the_batch_script_at_once(cluster, t
         os.kill(find_process(tmp_path, "sleep", "login"), signal.SIGKILL)
 
 
+def test_one_task_of_an_array_is_requeued_alone(cluster, tmp_path):
+    line = "exec muster run --requeue " + write_script(tmp_path, "say('up'); stay()")
+    job_id = cluster.submit(tmp_path, line, "--array=0-1")
+    await_log(tmp_path, "up", count=4)
+    # The last task has the array's own id.
+    cluster.run(tmp_path, "scancel", "--batch", "--signal=TERM", f"{job_id}_1")
+
+    def list_restarts():
+        lines = cluster.run(tmp_path, "scontrol", "--oneliner", "show", "job", job_id)[1]
+        return sorted(re.findall(r"ArrayTaskId=(\d).* Restarts=(\d)", "\n".join(lines)))
+
+    eventually(lambda: ("1", "1") in list_restarts(), pause_s=0.2)
+    assert list_restarts() == [("0", "0"), ("1", "1")]
+    assert cluster.run(tmp_path, "muster", "status", f"{job_id}_0")[0] == 0
+
+
 def test_a_warning_for_the_batch_shell_reaches_the_ranks(cluster, tmp_path):
     job_id = cluster.submit(tmp_path, f"exec muster run {write_script(tmp_path, COUNTER)}")
     await_log(tmp_path, "up", count=2)

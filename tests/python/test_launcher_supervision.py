@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import re
+import resource
 import signal
 import socket
 import subprocess
@@ -108,6 +109,25 @@ def test_a_rank_that_raises_but_cannot_exit_ends_the_job(tmp_path):
     result = run(tmp_path, body, "--shutdown-timeout=0.5")
     assert result.returncode == 1
     assert "AssertionError: stuck\n  then it did not exit, and was killed" in result.stderr
+
+
+def test_an_exception_counts_even_if_the_status_hides_it(tmp_path):
+    result = run(tmp_path, "import atexit; atexit.register(os._exit, 0); {}['lr']", n=1)
+    assert (result.returncode, result.stderr.count("Traceback")) == (1, 1)
+
+
+def test_a_crash_that_is_seen_late_is_still_the_cause(tmp_path):
+    body = """
+    if RANK == 0:
+        wait_for("armed"); raise RuntimeError("gloo: Connection closed by peer")
+    signal.signal(signal.SIGTERM, lambda *_: __import__("ctypes").string_at(0))
+    touch("armed"); stay()
+    """
+    result = run(
+        tmp_path, body, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    )
+    assert result.returncode == 128 + signal.SIGSEGV
+    assert "error[native-crash]: rank 1 " in result.stderr
 
 
 def test_a_hook_of_the_scripts_own_shows_the_traceback_and_a_caught_error_ends_nothing(tmp_path):
