@@ -67,6 +67,9 @@ int failure_find_first(const rank_fate *ranks, int n_ranks)
 
 static int exit_status(const rank_fate *rank)
 {
+    /* Python dies of SIGINT then, unless other code has run since, as muster's does. */
+    if (rank->exception && strcmp(rank->exception, "KeyboardInterrupt") == 0)
+        return 128 + SIGINT;
     /* What Python would have returned, had it not hung on its way out, or hidden that. */
     if ((rank->ended || !rank->exited || rank->wait_status == 0) && rank->exception)
         return 1;

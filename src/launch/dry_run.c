@@ -7,6 +7,7 @@
 #include "base/array.h"
 #include "base/error.h"
 #include "launch/front.h"
+#include "launch/grant.h"
 #include "launch/printing.h"
 #include "launch/roster.h"
 #include "launch/starter.h"
@@ -52,12 +53,12 @@ static int fill_roster(rehearsal *r, finding *problem)
     /* That a login node has no GPU says nothing against --numa-binding. */
     if (is_remote && h.n_gpus == 0)
         r->job->binding = BINDING_OFF;
-    if (r->site->kind == SITE_ALLOCATION && starter_count_slurms_gpus(r->site) > 0) {
-        h.n_gpus = starter_count_slurms_gpus(r->site);
-        if (r->job->n_ranks == RANKS_PER_GPU || r->job->n_ranks == RANKS_AUTO)
-            h.n_asked = h.n_gpus;
-    }
     for (int i = 0; i < r->roster.n_seats; i++) {
+        if (r->site->kind == SITE_ALLOCATION && grant_guess_gpus(r->site, i) > 0) {
+            h.n_gpus = grant_guess_gpus(r->site, i);
+            if (r->job->n_ranks == RANKS_PER_GPU || r->job->n_ranks == RANKS_AUTO)
+                h.n_asked = h.n_gpus;
+        }
         r->roster.seats[i].hello = h;
         r->roster.seats[i].hello.host = r->hosts.items[i];
     }

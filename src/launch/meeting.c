@@ -18,6 +18,7 @@ enum {
     MIN_SECRET_BYTES = 16,
     ENTER_MS = 5000,
     MAX_PAUSE_MS = 500,
+    CHECK_MS = 2000,
     REMIND_MS = 20000,
 };
 
@@ -108,7 +109,6 @@ int meeting_open(const job *j, const site *s, ticket *t, gate **out, finding *pr
         return 0;
     gate_close(*out);
     *out = NULL;
-    error_format(&problem->fix, "set MUSTER_HOME to a folder of yours that all nodes share");
     return FAIL(&problem->summary, "cannot tell the other nodes where to meet: %s", cause.message);
 }
 
@@ -149,6 +149,19 @@ static bool try_entering(const site *s, channel **out, finding *why_not)
     return false;
 }
 
+/* If this task cannot, task 0 could not either, and has said why. */
+static bool can_file_tickets(void)
+{
+    ticket trial = {.host = "localhost", .port = 1};
+    if (gate_make_secret(trial.secret, NULL))
+        return false;
+    snprintf(trial.id, sizeof trial.id, "trial-%.16s", trial.secret);
+    if (ticket_file(&trial, NULL))
+        return false;
+    ticket_withdraw(&trial);
+    return true;
+}
+
 /* Returns the signal that asks to stop, or 0. */
 static int pause_for(front *f, int pause_ms)
 {
@@ -161,6 +174,7 @@ int meeting_enter(const site *s, front *f, channel **out, finding *problem)
 {
     int64_t start_ms = clock_now_ms();
     bool has_reminded = s->kind == SITE_TASKS && s->index > 1;
+    bool has_checked = s->kind != SITE_TASKS;
     finding why_not = {.cause = CAUSE_RENDEZVOUS_FAILED};
     finding_place(&why_not, machine_name(), -1);
     while (!try_entering(s, out, &why_not)) {
@@ -169,6 +183,11 @@ int meeting_enter(const site *s, front *f, channel **out, finding *problem)
             finding_add_evidence(&why_not, "on", "%s, after %d s", why_not.host, s->join_ms / 1000);
             *problem = why_not;
             return 1;
+        }
+        if (!has_checked && waited_ms >= CHECK_MS) {
+            if (!can_file_tickets())
+                return 1;
+            has_checked = true;
         }
         if (!has_reminded && waited_ms >= REMIND_MS) {
             finding note = why_not;

@@ -4,6 +4,7 @@
 
 #include "base/array.h"
 #include "base/error.h"
+#include "launch/grant.h"
 
 enum {
     /* The leader hears about this many pulses a second, at most. */
@@ -139,6 +140,21 @@ static int place_nodes(roster *r, const job *j, const site *s, finding *problem)
     return 0;
 }
 
+/* A job that silently trains on fewer GPUs than it pays for is worse than one that does not start.
+ */
+static int check_grant(const roster *r, const job *j, const site *s, finding *problem)
+{
+    int n_seen = 0, n_granted = grant_count_gpus(s);
+    for (int i = 0; i < r->n_seats; i++)
+        n_seen += r->seats[i].hello.n_gpus;
+    if (j->n_ranks > 0 || n_seen == 0 || n_seen >= n_granted || s->n_members < s->hosts.count)
+        return 0;
+    error_format(&problem->fix,
+                 "start the job as 'srun muster run ...', or ask Slurm for --gpus-per-node");
+    return FAIL(&problem->summary, "the Slurm job has %d GPUs, but srun gave muster only %d",
+                n_granted, n_seen);
+}
+
 static void add_run(text *out, int count, int n_repeats)
 {
     text_format(out, "%s%d", out->n_bytes ? "," : "", count);
@@ -203,7 +219,7 @@ int roster_assign(roster *r, const job *j, const site *s, finding *problem)
     if (group(r, s->kind == SITE_TASKS, &problem->summary))
         return -1;
     pool_gpus(r);
-    if (place_nodes(r, j, s, problem))
+    if (check_grant(r, j, s, problem) || place_nodes(r, j, s, problem))
         return -1;
     write_ranks_per_node(r);
     for (const seat *mate = r->seats; mate < r->seats + r->n_seats; mate++) {

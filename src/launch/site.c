@@ -170,13 +170,18 @@ static int find_nodes(site *s, muster_error *err)
     return 0;
 }
 
+bool site_is_in_step(void)
+{
+    int64_t step = read_number("SLURM_STEP_ID");
+    return step >= 0 && step <= LAST_PLAIN_STEP;
+}
+
 /* In the shell of `srun --pty bash`, job control gives each command a group of its own. */
 static bool is_task_of_step(void)
 {
-    int64_t step = read_number("SLURM_STEP_ID");
     bool is_typed = getenv("SLURM_PTY_PORT") && getpgrp() != getsid(0) &&
                     read_number("SLURM_PROCID") == 0 && isatty(STDIN_FILENO);
-    return step >= 0 && step <= LAST_PLAIN_STEP && !is_typed;
+    return site_is_in_step() && !is_typed;
 }
 
 static int64_t count_mpiruns_nodes(void)
@@ -191,6 +196,10 @@ static int64_t count_mpiruns_nodes(void)
 static int find_unlisted(site *s, muster_error *err)
 {
     const site_request *r = &s->request;
+    if (read_number("SLURM_HET_SIZE") > 1 && !r->n_nodes)
+        return FAIL(err,
+                    "this Slurm job is heterogeneous, and muster does not join its parts by "
+                    "itself; give --nnodes, and for several parts --rdzv-endpoint on each node");
     bool is_mpirun = getenv("OMPI_COMM_WORLD_RANK") != NULL;
     if (is_mpirun && (!r->n_nodes || r->n_nodes == count_mpiruns_nodes()))
         return find_mpirun(s, err);

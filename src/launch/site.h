@@ -43,6 +43,9 @@ typedef struct {
 /* Reads the environment and the hostfile. Starts nothing, and asks no other host. */
 int site_find(const site_request *request, site *out, muster_error *err);
 
+/* Whether this process descends from a task of srun. */
+bool site_is_in_step(void);
+
 /* The ranks suggested for a member, or 0. */
 int site_count(const site *s, int index);
 

@@ -11,6 +11,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "launch/grant.h"
 #include "node/child.h"
 
 enum {
@@ -52,31 +53,6 @@ static void add_variables(const char *const *patterns, bool is_wanted, word_list
     }
 }
 
-/* From "4" or "a100:4". */
-static int read_gpu_count(const char *name)
-{
-    const char *value = getenv(name);
-    const char *colon = value ? strrchr(value, ':') : NULL;
-    long count = value ? strtol(colon ? colon + 1 : value, NULL, 10) : 0;
-    return count > 0 && count <= DEVICES_MAX_GPUS ? (int)count : 0;
-}
-
-static int count_tasks_gpus(const site *s)
-{
-    int n_tasks = JOB_MAX_RANKS;
-    for (int i = 0; i < s->n_members; i++)
-        n_tasks = (int)min_i64(n_tasks, max_i64(site_count(s, i), 1));
-    return read_gpu_count("SLURM_GPUS_PER_TASK") * n_tasks;
-}
-
-int starter_count_slurms_gpus(const site *s)
-{
-    int count = count_tasks_gpus(s);
-    count = count ? count : read_gpu_count("SLURM_GPUS_PER_NODE");
-    count = count ? count : read_gpu_count("SLURM_GPUS_ON_NODE");
-    return count ? count : read_gpu_count("SLURM_GPUS") / s->hosts.count;
-}
-
 static void list_srun(const site *s, const char *self, word_list *out)
 {
     words_add(out, "srun");
@@ -85,8 +61,7 @@ static void list_srun(const site *s, const char *self, word_list *out)
     words_add_all(out, (char *const[]){"--ntasks-per-node=1", "--cpu-bind=none", "--mpi=none",
                                        "--export=ALL", "--input=none", "--kill-on-bad-exit=0",
                                        "--wait=0", NULL});
-    if (count_tasks_gpus(s) > 0)
-        words_format(out, "--gpus-per-node=%d", count_tasks_gpus(s));
+    grant_add_flag(s, out);
     words_add(out, self);
     words_add(out, "node");
 }
@@ -144,9 +119,9 @@ int starter_run_srun(const site *s, const ticket *t, starter *out, muster_error 
     text line = {0};
     ticket_write(t, &line);
     words_set(&environment, "MUSTER_TICKET", text_view(&line));
-    /* Else it waits for the steps that hold the CPUs, salloc's shell among them. Slurm before
-     * 20.11 has no such flag, and needs none. */
-    words_set(&environment, "SLURM_OVERLAP", "1");
+    /* As a variable, since Slurm before 20.11 has no such flag, and needs none. */
+    if (grant_may_overlap(s))
+        words_set(&environment, "SLURM_OVERLAP", "1");
     child srun = {.environment = environment.items,
                   .streams = {CHILD_NULL, CHILD_INHERITS, CHILD_INHERITS}};
     int status = environment.failed || line.failed ? FAIL_MEMORY(err) : run(s, 0, &srun, out, err);

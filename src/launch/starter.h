@@ -41,7 +41,4 @@ void starter_last_words(const starter *s, text *out);
 /* Ends it if it has not left by the deadline, and releases it. */
 void starter_close(starter *s, int64_t deadline_ms);
 
-/* The GPUs that Slurm has granted on each node; 0 if it does not say. */
-int starter_count_slurms_gpus(const site *s);
-
 #endif

@@ -157,6 +157,18 @@ def test_the_ranks_follow_the_allocation(
     ]
 
 
+@pytest.mark.parametrize(
+    "allocation", ["--gpus=10", "--gpus=10 --ntasks-per-gpu=1", "--ntasks=10 --gpus-per-task=1"]
+)
+def test_every_granted_gpu_gets_a_rank_where_nodes_differ(cluster, tmp_path, allocation):
+    words = f"salloc -N2 {allocation} muster run".split()
+    found = [
+        line.split()
+        for line in show(cluster, tmp_path, *words, names="LOCAL_RANK CUDA_VISIBLE_DEVICES")
+    ]
+    assert len({(host, gpus.split(",")[int(local)]) for _, host, local, gpus in found}) == 10
+
+
 def test_tasks_with_a_gpu_each_see_their_peers(cluster, tmp_path):
     words = ["srun", "-N2", "--ntasks-per-node=2", "--gpus-per-task=1", "muster", "run"]
     assert show(cluster, tmp_path, *words, names="LOCAL_RANK CUDA_VISIBLE_DEVICES") == [
@@ -220,6 +232,9 @@ def test_two_jobs_at_once_and_one_after_another(cluster, tmp_path):
         ("salloc -N2 muster run --container no.sif job.py", 2, "cannot read the image 'no.sif'"),
         ("salloc -N2 --gpus-per-node=2 muster run -n 3 job.py", 2, "3 ranks, but they see only 2"),
         ("srun -N2 -n8 --ntasks-per-node=4 muster run -n 2 job.py", 2, "4 tasks that each run"),
+        ("salloc -N1 : -N1 muster run job.py", 2, "heterogeneous"),
+        ("salloc -N2 --gpus=16 env SLURM_OVERLAP=1 muster run job.py", 2, "has 16 GPUs, but"),
+        ("srun -N2 env MUSTER_HOME=/dev/null/home muster run job.py", 1, "set MUSTER_HOME"),
         ("salloc -N1 muster run --nnodes 2 job.py", 2, "the Slurm job has 1"),
         ("salloc -N2 env SLURM_GPUS_PER_TASK=9 muster run job.py", 1, "srun could not start"),
         ("muster run --hostfile hosts job.py", 1, "cannot start muster on nowhere over ssh"),

@@ -224,6 +224,15 @@ def test_stopping_lets_a_rank_save_after_another_has_died(tmp_path, name):
         assert job.finish() == (128 + signal.Signals[name], ["saved"], note)
 
 
+def test_ctrl_c_shows_one_traceback_and_blames_nobody(tmp_path):
+    with start(tmp_path, "say('ready'); stay()") as job:
+        job.output.lines(2)
+        job.send_signal(signal.SIGINT)
+        status, _, errors = job.finish()
+    assert (status, errors.count("Traceback")) == (130, 1)
+    assert errors.endswith("KeyboardInterrupt\nnote: the job was stopped by SIGINT\n")
+
+
 def test_ranks_that_outstay_sigterm_are_killed(tmp_path):
     with start(tmp_path, COUNTER, "--shutdown-timeout=0") as job:
         pids = job.output.pids(2)
