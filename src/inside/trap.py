@@ -7,7 +7,7 @@ import _signal  # type: ignore[import-not-found]
 import faulthandler
 import os
 
-# trap.c raises it for the Python stacks, which a script's own faulthandler.enable() sends elsewhere.
+# trap.c raises it for Python's stacks, which a script's own faulthandler.enable() sends elsewhere.
 STACKS_SIGNAL = _signal.SIGRTMIN + 4
 
 
