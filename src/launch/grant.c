@@ -41,7 +41,7 @@ int grant_count_gpus(const site *s)
     int64_t total = 0;
     for (int i = 0; i < s->n_members; i++)
         total += count_tasks_gpus(s, i);
-    if (total == 0)
+    if (total == 0 && s->hosts.count > 0)
         total = (int64_t)read_count("SLURM_GPUS") * s->n_members / s->hosts.count;
     return (int)min_i64(total, MAX_GPUS);
 }

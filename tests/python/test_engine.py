@@ -1,8 +1,32 @@
-"""The cases on real CPU ranks, and again on the device double."""
+"""The cases on real CPU ranks, and again on the device double.
+
+Of each case's combinations of options, enough run for every pair of values to meet; under the
+oldest torch, for every value to occur. With EVERY_CASE set, all run.
+"""
+
+import itertools
+import os
 
 import pytest
 
 from cases import CASES, training
+
+
+def cover(cases, strength):
+    if os.environ.get("EVERY_CASE"):
+        return cases
+    unmet = {}
+    for index, case in enumerate(cases):
+        values = [repr(item) for item in [*case.options.items(), case.n_ranks]]
+        meetings = itertools.combinations(values, min(strength, len(values)))
+        unmet[index] = {(case.function, meeting) for meeting in meetings}
+    chosen = []
+    while any(unmet.values()):
+        chosen.append(max(unmet, key=lambda index: len(unmet[index])))
+        met = unmet[chosen[-1]]
+        unmet = {index: meetings - met for index, meetings in unmet.items()}
+    return [cases[index] for index in sorted(chosen)]
+
 
 # On a CPU the host is the device, and offloading to it changes nothing: one case shows as much.
 ON_CPU = [
@@ -18,20 +42,24 @@ def is_first_choice(case):
     return case.n_ranks == 2 or case._replace(n_ranks=2) not in CASES
 
 
+PAIRED = cover(ON_CPU, 2)
+CORE = cover([case for case in ON_CPU if is_first_choice(case)], 1)
+
+
 def mark(case):
-    return pytest.param(case, id=str(case), marks=[pytest.mark.core] * is_first_choice(case))
+    return pytest.param(case, id=str(case), marks=[pytest.mark.core] * (case in CORE))
 
 
 # A lone rank has no collective to order its streams, and so needs waits of its own.
 ON_DOUBLE = [c for c in CASES if c.needs_double and (is_first_choice(c) or c.n_ranks == 1)]
 
 
-@pytest.mark.parametrize("case", [mark(case) for case in ON_CPU])
+@pytest.mark.parametrize("case", [mark(case) for case in ON_CPU if case in CORE or case in PAIRED])
 def test_on_cpu(ranks, case):
     ranks(case.n_ranks).run(case.run)
 
 
-@pytest.mark.parametrize("case", ON_DOUBLE, ids=str)
+@pytest.mark.parametrize("case", cover(ON_DOUBLE, 2), ids=str)
 def test_on_the_double_with_native_collectives(ranks, case):
     ranks(case.n_ranks).run(case.run, "nccl")
 
