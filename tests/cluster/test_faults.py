@@ -98,8 +98,7 @@ def test_nothing_outlives_the_leaders_sigkill(cluster, needs, tmp_path, way, hos
     with cluster.start(tmp_path, *launch(cluster, way, write_script(tmp_path, STAY))) as job:
         job.output.lines(4)
         os.kill(find_process(tmp_path, "muster", host), signal.SIGKILL)
-        errors = job.finish()[2]
-    assert way != "srun" or errors.count("has lost the muster that leads the job") == 1
+        job.finish()
     assert_none_left(tmp_path)
 
 

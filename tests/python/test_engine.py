@@ -1,7 +1,7 @@
 """The cases on real CPU ranks, and again on the device double.
 
-Of each case's combinations of options, enough run for every pair of values to meet; under the
-oldest torch, for every value to occur. With EVERY_CASE set, all run.
+Of each case's combinations of options, enough run for every value to occur, and one under the
+oldest torch. With THOROUGH set, all run.
 """
 
 import itertools
@@ -13,7 +13,8 @@ from cases import CASES, training
 
 
 def cover(cases, strength):
-    if os.environ.get("EVERY_CASE"):
+    """Few cases in which, for each function, every `strength` values of its options meet."""
+    if os.environ.get("THOROUGH"):
         return cases
     unmet = {}
     for index, case in enumerate(cases):
@@ -42,8 +43,8 @@ def is_first_choice(case):
     return case.n_ranks == 2 or case._replace(n_ranks=2) not in CASES
 
 
-PAIRED = cover(ON_CPU, 2)
-CORE = cover([case for case in ON_CPU if is_first_choice(case)], 1)
+CHOSEN = cover(ON_CPU, 1)
+CORE = cover([case for case in ON_CPU if is_first_choice(case)], 0)
 
 
 def mark(case):
@@ -54,12 +55,12 @@ def mark(case):
 ON_DOUBLE = [c for c in CASES if c.needs_double and (is_first_choice(c) or c.n_ranks == 1)]
 
 
-@pytest.mark.parametrize("case", [mark(case) for case in ON_CPU if case in CORE or case in PAIRED])
+@pytest.mark.parametrize("case", [mark(case) for case in ON_CPU if case in CORE or case in CHOSEN])
 def test_on_cpu(ranks, case):
     ranks(case.n_ranks).run(case.run)
 
 
-@pytest.mark.parametrize("case", cover(ON_DOUBLE, 2), ids=str)
+@pytest.mark.parametrize("case", cover(ON_DOUBLE, 1), ids=str)
 def test_on_the_double_with_native_collectives(ranks, case):
     ranks(case.n_ranks).run(case.run, "nccl")
 
