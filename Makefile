@@ -6,7 +6,7 @@ PYTHON ?= python3
 export VENV PYTHON
 
 # Two run at a time, so the long ones come first.
-PARTS := python cluster install fuzz variants dist wheel c lint
+PARTS := python cluster install fuzz variants dist wheel c lint launcher
 PART_TARGETS := $(addprefix test-,$(PARTS))
 
 .PHONY: help demo dist test $(PART_TARGETS) test-gpu bench fuzz kills format clean

@@ -88,6 +88,7 @@ def test_a_script_that_never_reads_should_stop_dies_of_sigterm_alone():
     assert job.returncode == -signal.SIGTERM
 
 
+@pytest.mark.skipif(not os.environ.get("THOROUGH"), reason="slow; THOROUGH=1 runs it")
 def test_the_demo_learns_and_goes_on_after_a_sigterm_as_if_unbroken(tmp_path):
     start, demo = ["muster", "run", "-n", "2"], [EXAMPLES / "demo.py", "--steps", "36"]
     job = run(*start, *demo)
