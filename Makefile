@@ -5,7 +5,7 @@ VENV ?= .venv
 PYTHON ?= python3
 export VENV PYTHON
 
-# Two run at a time, so the long ones come first.
+# Three run at a time, so the two longest come first.
 PARTS := python cluster install fuzz variants dist wheel c lint launcher
 PART_TARGETS := $(addprefix test-,$(PARTS))
 
