@@ -18,7 +18,7 @@ bool program_is_runnable(const char *path)
 bool program_search(const char *folders, const char *name, char out[PATH_MAX])
 {
     if (!folders)
-        folders = "/usr/local/bin:/usr/bin:/bin";
+        folders = PROGRAM_DEFAULT_PATH;
     for (;;) {
         int n_bytes = (int)strcspn(folders, ":");
         int length = n_bytes > 0 ? snprintf(out, PATH_MAX, "%.*s/%s", n_bytes, folders, name)

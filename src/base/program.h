@@ -5,6 +5,9 @@
 #include <limits.h>
 #include <stdbool.h>
 
+/* What stands for PATH where that is unset. */
+#define PROGRAM_DEFAULT_PATH "/usr/local/bin:/usr/bin:/bin"
+
 /* Sets errno if it is not. */
 bool program_is_runnable(const char *path);
 

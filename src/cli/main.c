@@ -16,6 +16,7 @@ static const struct {
     const char *help;
 } COMMANDS[] = {
     {"run", run_main, "start and supervise a job"},
+    {"shim", shim_main, "run any command with muster standing in for DeepSpeed"},
     {"status", status_main, "show where every rank of a running job is"},
     {"plan", plan_main, "say what memory a job takes, and what would fit"},
     {"checkpoint", checkpoint_main, "describe, verify or export a checkpoint"},

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "cli/flags.h"
 #include "place/hostlist.h"
+#include "shim/shim.h"
 
 enum {
     DEFAULT_STOP_S = 30,
@@ -263,6 +264,7 @@ static int read_job(given values, char *const *words, job *out, muster_error *er
     out->run_id = or_else(values[RDZV_ID], "");
     out->log_folder = or_else(values[LOG_DIR], "");
     out->report_path = or_else(values[REPORT], "");
+    out->has_shim = shim_is_on(getenv("PYTHONPATH"), getenv("PATH"));
     out->is_debugged = values[DEBUG];
     out->is_labelled = !values[NO_LABEL];
     out->shares_gpus = values[SHARE_GPUS];

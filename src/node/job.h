@@ -29,6 +29,7 @@ typedef struct {
     const char *role;
     const char *log_folder;
     bool is_silenced[JOB_MAX_RANKS]; /* by local rank */
+    bool has_shim;
     bool is_debugged;
     bool is_labelled;
     bool prints_own_output; /* rather than send it to the leader */

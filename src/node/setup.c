@@ -10,6 +10,7 @@
 #include "node/variables.h"
 #include "place/caches.h"
 #include "place/container.h"
+#include "shim/shim.h"
 
 static container describe_container(const setup *s)
 {
@@ -19,6 +20,7 @@ static container describe_container(const setup *s)
         .vendor = s->gpus.vendor,
         .folder = s->folder->path,
         .package = s->package.folder,
+        .shim = s->shim,
         .environment = &s->environment,
     };
 }
@@ -57,16 +59,17 @@ static void share_choice_of_gpus(setup *s, const assignment *a)
     }
 }
 
-/* The package of `make dist` is in no Python's own path. */
-static void share_package(setup *s)
+/* In a container its entry does this, since the image has a PATH of its own. */
+static int share_paths(setup *s, muster_error *err)
 {
-    if (!s->package.is_dist || s->job->image[0])
-        return;
-    const char *given = words_get(&s->environment, "PYTHONPATH");
-    const char *folder = s->package.folder;
-    bool has_given = given && given[0];
-    words_format(&s->shared, "PYTHONPATH=%s%s%.*s", has_given ? given : "", has_given ? ":" : "",
-                 (int)(strrchr(folder, '/') - folder), folder);
+    if (s->job->has_shim && shim_make_folder(s->shim, err))
+        return -1;
+    if (s->job->image[0])
+        return 0;
+    if (s->shim[0])
+        shim_turn_on(s->shim, &s->environment, &s->shared);
+    package_share(&s->package, s->shim[0] ? &s->shared : &s->environment, &s->shared);
+    return 0;
 }
 
 int setup_create(const job *j, const assignment *a, const run_folder *folder, bool is_dry,
@@ -81,12 +84,11 @@ int setup_create(const job *j, const assignment *a, const run_folder *folder, bo
     machine_list_gpus(a->visible, &out->environment, &out->gpus);
     if (check_container(out, err) ||
         command_build(j->kind, j->words, j->image[0], &out->command, err) ||
-        plan_cores(out, a, err))
+        plan_cores(out, a, err) || share_paths(out, err))
         return -1;
     out->is_python = folder->path[0] && command_is_python(j->kind, &out->command);
     variables_list_defaults(j, a, &out->environment, &out->shared);
     share_choice_of_gpus(out, a);
-    share_package(out);
     cache_user user = {j->kind == COMMAND_PROGRAM ? NULL : out->command.items[0], j->image};
     caches_separate("", &out->environment, user, out->gpus.vendor, !is_dry, &out->shared);
     return out->environment.failed || out->shared.failed ? FAIL_MEMORY(err) : 0;

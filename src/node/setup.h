@@ -20,6 +20,7 @@ typedef struct {
     gpu_list gpus;
     cpus *cores; /* by local rank */
     package package;
+    char shim[PATH_MAX]; /* its folder on this node; "" if it is off */
 } setup;
 
 /* It serves any assignment with the same n_local, keeps_cores and visible. */

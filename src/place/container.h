@@ -11,6 +11,7 @@ typedef struct {
     gpu_vendor vendor;
     const char *folder;           /* the job's private one on this node, which the rank must see */
     const char *package;          /* from package_find(); or "" */
+    const char *shim;             /* the shim's folder, to be turned on inside; "" or NULL */
     const word_list *environment; /* what the runtime will be started with */
 } container;
 

@@ -164,6 +164,8 @@ void container_add_binds(const container *c, const word_list *arguments, const c
     want_command(&paths, command->items);
     want_caches(&paths, variables);
     want(&paths, c->folder);
+    if (c->shim && c->shim[0])
+        want(&paths, c->shim);
     /* It may lie in /usr/lib, and hides nothing there. */
     if (c->package[0])
         words_add(&paths, c->package);

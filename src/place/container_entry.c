@@ -144,6 +144,7 @@ int container_write_entry(const container *c, const word_list *variables, const 
     text t = {0};
     add_setting(&t, "muster_folder", c->folder);
     add_setting(&t, "muster_packages", packages);
+    add_setting(&t, "muster_shim", c->shim ? c->shim : "");
     add_setting(&t, "muster_image", text_view(&image));
     add_repairs(&t, c->environment);
     add_command_repair(&t, command);

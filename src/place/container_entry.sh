@@ -1,8 +1,9 @@
 # shellcheck shell=sh disable=SC2154
 # The first thing that runs in a container: sh FILE (--python | PROGRAM) [ARG...]
 #
-# muster writes muster_folder, muster_packages, muster_image, muster_repair() and muster_export()
-# above this text. Only the shell's builtins are used, since the image may have little else.
+# muster writes muster_folder, muster_packages, muster_shim, muster_image, muster_repair() and
+# muster_export() above this text. Only the shell's builtins are used, since the image may have
+# little else.
 
 # Whether the file is a script that ends by running its arguments.
 muster_is_wrapper() {
@@ -57,6 +58,13 @@ if ! muster_activate; then
 fi
 
 muster_export
+if [ -n "$muster_shim" ]; then
+    export PATH="$muster_shim/bin:$PATH"
+    case ${PYTHONPATH:-}: in
+    "$muster_shim":*) ;;
+    *) PYTHONPATH=$muster_shim${PYTHONPATH:+:$PYTHONPATH} ;;
+    esac
+fi
 case ${PYTHONPATH:-}: in
 "$muster_folder":*) ;;
 *) PYTHONPATH=$muster_folder${PYTHONPATH:+:$PYTHONPATH} ;;

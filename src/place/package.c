@@ -67,3 +67,21 @@ package package_find(void)
     }
     return package_find_under(prefix);
 }
+
+void package_share(const package *p, const word_list *environment, word_list *changes)
+{
+    if (!p->is_dist)
+        return;
+    const char *given = words_get(environment, "PYTHONPATH");
+    text path = {0}, last = {0};
+    text_format(&path, "%s%s", given && given[0] ? ":" : "", given ? given : "");
+    text_format(&last, ":%.*s", (int)(strrchr(p->folder, '/') - p->folder), p->folder);
+    const char *colon = strrchr(text_view(&path), ':');
+    if (!colon || strcmp(colon, text_view(&last)) != 0)
+        text_add(&path, text_view(&last));
+    changes->failed |= path.failed || last.failed;
+    if (!changes->failed)
+        words_set(changes, "PYTHONPATH", text_view(&path) + 1);
+    text_clear(&path);
+    text_clear(&last);
+}

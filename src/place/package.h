@@ -3,7 +3,8 @@
 #define MUSTER_PLACE_PACKAGE_H
 
 #include <limits.h>
-#include <stdbool.h>
+
+#include "base/words.h"
 
 typedef struct {
     char folder[PATH_MAX]; /* the one named muster; "" if there is none */
@@ -14,5 +15,9 @@ package package_find(void);
 
 /* The same, for a program in PREFIX/bin. */
 package package_find_under(const char *prefix);
+
+/* If no Python finds it unaided, sets in *changes the environment's PYTHONPATH with the package's
+ * parent last. The two may be one list. */
+void package_share(const package *p, const word_list *environment, word_list *changes);
 
 #endif
