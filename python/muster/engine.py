@@ -108,7 +108,7 @@ class Engine(torch.nn.Module):
             self._update(executor)
         if self._has_stepped and self.lr_scheduler is not None:
             self.lr_scheduler.step(**(lr_kwargs or {}))
-        self._progress.report(lr)
+        self._progress.report(lr, self.get_lr()[0])
 
     def _update(self, executor: Executor) -> None:
         mine = float(listen_for_stop()), *self._progress.take_losses()

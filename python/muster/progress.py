@@ -11,6 +11,7 @@ from typing import Any, TextIO
 from torch import Tensor
 
 from muster.device import Device
+from muster.monitor import Monitor
 from muster.native.engine import Ledger, Phase, Window
 from muster.native.library import Error
 
@@ -31,7 +32,11 @@ def open_report_file(name: str | None) -> Path | None:
 
 
 class Progress:
-    def __init__(self, ledger: Ledger, device: Device, speaks: bool, file: Path | None) -> None:
+    def __init__(
+        self, ledger: Ledger, device: Device, speaks: bool, file: Path | None, monitor: Monitor
+    ) -> None:
+        self.monitor = monitor
+        self._latest_loss = math.nan
         self._ledger = ledger
         self._device = device
         self._speaks = speaks
@@ -76,14 +81,24 @@ class Progress:
 
     def add_totals(self, loss_sum: float, n_losses: float) -> None:
         """After the verdict. The device has just caught up, so reading its marks costs no wait."""
+        self._latest_loss = loss_sum / (n_losses or math.nan)
         # A skipped update is reported on its own, and need not spoil the mean of the others.
         if math.isfinite(loss_sum) or not self._ledger.overflowed:
             self._window.loss_sum += loss_sum
             self._window.n_losses += n_losses
         self._collect_marks()
 
-    def report(self, lr: float) -> None:
+    def _log(self, next_lr: float) -> None:
+        figures = {"train_loss": self._latest_loss, "lr": next_lr}
+        if self._ledger.config.settings.precision == "fp16":
+            figures["loss_scale"] = self._ledger.scaling.scale
+        step = self._ledger.n_samples
+        self.monitor.write_events((f"Train/Samples/{k}", v, step) for k, v in figures.items())
+
+    def report(self, lr: float, next_lr: float) -> None:
         """After every update."""
+        if self.monitor.enabled:
+            self._log(next_lr)
         if self._speaks and self._ledger.overflowed:
             self._write(sys.stderr, *self._ledger.report_skip())
         if self._speaks and self._ledger.report_is_due():

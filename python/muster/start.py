@@ -15,6 +15,7 @@ from muster.factories import build_optimizer, build_scheduler, describe_optimize
 from muster.loader import build_loader
 from muster.mesh import Mesh
 from muster.model import Roster
+from muster.monitor import Monitor
 from muster.native.config import Config, Source
 from muster.native.engine import Ledger, Opening
 from muster.native.library import Error, encode
@@ -42,6 +43,8 @@ def initialize(
     config: Source | None = None,
     mesh_param: Any = None,
     config_params: Source | None = None,
+    *,
+    _kind: type[Engine] = Engine,
 ) -> tuple[Engine, Optimizer | None, DataLoader[Any] | None, Any]:
     """Returns ``(engine, optimizer, loader, scheduler)``. Every rank calls it, and a mistake on
     any rank is raised on all. docs/engine.md describes the arguments, which are DeepSpeed's."""
@@ -54,8 +57,8 @@ def initialize(
     mesh = meshes.join(model.parameters(), dist_init_required is not False, distributed_port)
 
     with mesh.together():
-        source = _choose_source(config, config_params, getattr(args, "deepspeed_config", None))
-        checked = Config.load(source, mesh.n_ranks)
+        source = choose_source(config, config_params, getattr(args, "deepspeed_config", None))
+        checked = Config.load(source, mesh.n_ranks, stands_in=_kind is not Engine)
         settings = checked.settings
         optimizer = build_optimizer(optimizer, model, model_parameters, settings)
         scheduler = build_scheduler(lr_scheduler, optimizer, checked)
@@ -77,18 +80,19 @@ def initialize(
     require_room(roster, blocks.leaves, optimizer, checked, storage, mesh)
     executor, fetcher = assemble(roster, blocks, optimizer, checked, storage, mesh)
     with mesh.together():
+        monitor = Monitor(checked, mesh.rank == 0)
         opening = _describe_job(roster, optimizer, executor, mesh).report(checked, storage)
     if mesh.rank == 0:
         print(opening, end="", flush=True)
     ledger = Ledger(checked)
-    progress = Progress(ledger, mesh.device, mesh.rank == 0, report_file)
+    progress = Progress(ledger, mesh.device, mesh.rank == 0, report_file, monitor)
     holdings = Holdings(roster, executor, fetcher, mesh)
     parts = mesh, ledger, progress, executor, holdings, storage.weight_dtype
-    engine = Engine(model, optimizer, scheduler, _parts=parts, _loader=loader)
+    engine = _kind(model, optimizer, scheduler, _parts=parts, _loader=loader)
     return engine, optimizer, loader, scheduler
 
 
-def _choose_source(*candidates: Source | None) -> Source:
+def choose_source(*candidates: Source | None) -> Source:
     given = [source for source in candidates if source is not None]
     if not given:
         raise Error("initialize needs config=: the path of a ds_config.json, or a dict")

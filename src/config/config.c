@@ -45,7 +45,8 @@ static int read_final(const section *root, muster_config *config)
         return FAIL_AT(root->source, (hjson_position){0},
                        "is empty; it needs at least train_batch_size or "
                        "train_micro_batch_size_per_gpu");
-    if (read_optimizer(root, config) || read_scheduler(root, config) || read_loop(root, config))
+    if (read_optimizer(root, config) || read_scheduler(root, config) || read_loop(root, config) ||
+        read_monitors(root, config))
         return -1;
     return read_batch(root, config);
 }
@@ -122,6 +123,9 @@ void muster_config_free(muster_config *config)
     free(config->scheduler_arguments);
     free(config->scheduler_place);
     free(config->report_file);
+    free(config->tensorboard_folder);
+    free(config->csv_folder);
+    free(config->wandb_arguments);
     free(config->warnings);
     free(config->document);
     free(config);

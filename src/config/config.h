@@ -14,6 +14,9 @@
 typedef enum {
     CONFIG_FROM_ARGUMENT, /* what a user passed as a string: a path, the text, or base64 of it */
     CONFIG_FROM_DICT,     /* a Python dict, as json.dumps wrote it: messages give no position */
+    /* Or-ed to either, for a project that was written for DeepSpeed: a stray key at the top level
+     * is then only a warning, since DeepSpeed ignores it. */
+    CONFIG_STANDS_IN = 2,
 } config_source;
 
 typedef struct muster_config {
@@ -56,6 +59,9 @@ typedef struct muster_config {
     int64_t max_skipped_updates; /* in a row */
     char *report_file;           /* NULL, or where reports also go as JSON lines */
     bool checks_memory;
+
+    char *tensorboard_folder, *csv_folder; /* each NULL if that monitor is off */
+    char *wandb_arguments;                 /* NULL, or those of wandb.init as a JSON object */
 
     char *warnings; /* whole lines; empty if there are none */
     char *document; /* the user's configuration as strict JSON */

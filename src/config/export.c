@@ -48,6 +48,13 @@ int muster_config_export(const muster_config *config, char **out, muster_error *
     json_add_bool(&json, "loader_drops_last", config->loader_drops_last);
     json_add_string(&json, "report_file", config->report_file);
     json_add_bool(&json, "checks_memory", config->checks_memory);
+    json_add_bool(&json, "logs_to_files", config->tensorboard_folder || config->csv_folder);
+    json_add_raw(&json, "wandb_arguments",
+                 config->wandb_arguments ? config->wandb_arguments : "null");
+    json_add_number(&json, "max_grad_norm", config->max_grad_norm);
+    json_add_integer(&json, "steps_per_print", config->steps_per_print);
+    json_add_bool(&json, "offloads_optimizer", config->offloads_optimizer);
+    json_add_bool(&json, "scales_dynamically", config->loss_scale.is_dynamic);
     json_add_string(&json, "warnings", config->warnings);
     json_add_raw(&json, "document", config->document);
     json_close_object(&json);

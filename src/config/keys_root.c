@@ -96,18 +96,14 @@ static const key TENSOR_PARALLEL_KEYS[] = {
 static const key NOTED_KEYS[] = {{NOTED("enabled")}, {0}};
 
 static const key LOG_FILE_KEYS[] = {
-    {NOTED("enabled")},
-    {HINT("output_path", KEY_ANY)},
-    {HINT("job_name", KEY_ANY)},
+    {FLAG("enabled")},
+    {.name = "output_path"},
+    {.name = "job_name"},
     {0},
 };
 
 static const key WANDB_KEYS[] = {
-    {NOTED("enabled")},
-    {HINT("group", KEY_ANY)},
-    {HINT("team", KEY_ANY)},
-    {HINT("project", KEY_ANY)},
-    {0},
+    {FLAG("enabled")}, {.name = "group"}, {.name = "team"}, {.name = "project"}, {0},
 };
 
 static const key COMET_KEYS[] = {
@@ -219,6 +215,9 @@ const key ROOT_KEYS[] = {
     {SECTION("bf16", BF16_KEYS)},
     {SECTION("bfloat16", BF16_KEYS)},
     {SECTION("data_types", DATA_TYPE_KEYS)},
+    {SECTION("tensorboard", LOG_FILE_KEYS)},
+    {SECTION("csv_monitor", LOG_FILE_KEYS)},
+    {SECTION("wandb", WANDB_KEYS)},
     {SECTION("muster", MUSTER_KEYS)},
 
     {HINT("wall_clock_breakdown", KEY_BOOL)},
@@ -241,9 +240,6 @@ const key ROOT_KEYS[] = {
     {HINT_SECTION("aio", AIO_KEYS)},
     {HINT_SECTION("pipeline", PIPELINE_KEYS)},
     {HINT_SECTION("checkpoint", CHECKPOINT_KEYS)},
-    {HINT_SECTION("tensorboard", LOG_FILE_KEYS)},
-    {HINT_SECTION("csv_monitor", LOG_FILE_KEYS)},
-    {HINT_SECTION("wandb", WANDB_KEYS)},
     {HINT_SECTION("comet", COMET_KEYS)},
     {HINT_SECTION("flops_profiler", FLOPS_KEYS)},
     {HINT_SECTION("comms_logger", COMMS_KEYS)},

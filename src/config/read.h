@@ -10,6 +10,7 @@ int read_precision(const section *root, muster_config *config);
 int read_zero(const section *root, muster_config *config);
 int read_optimizer(const section *root, muster_config *config);
 int read_scheduler(const section *root, muster_config *config);
+int read_monitors(const section *root, muster_config *config);
 /* Needs config->n_ranks. */
 int read_batch(const section *root, muster_config *config);
 void read_draft_batch(const section *root, muster_config *config);

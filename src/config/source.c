@@ -162,13 +162,14 @@ static int parse(source *s, const text *bytes)
 
 int source_read(config_source origin, const char *input, source *out, muster_error *err)
 {
-    *out = (source){.has_positions = origin != CONFIG_FROM_DICT, .err = err};
+    bool is_dict = origin & CONFIG_FROM_DICT;
+    *out = (source){.has_positions = !is_dict, .stands_in = origin & CONFIG_STANDS_IN, .err = err};
     /* Twice the limit leaves room for base64; parse() applies the limit itself. */
     if (strnlen(input, 2 * (size_t)SOURCE_MAX_BYTES) == 2 * (size_t)SOURCE_MAX_BYTES)
         return FAIL(err, "config: is larger than the limit of %d bytes", SOURCE_MAX_BYTES);
     text bytes = {0};
     int status = 0;
-    if (origin == CONFIG_FROM_DICT) {
+    if (is_dict) {
         text_add(&out->name, "config");
         text_add(&bytes, input);
     } else {

@@ -14,7 +14,8 @@ enum {
 typedef struct {
     text name; /* as messages show it */
     bool has_positions;
-    bool is_draft;    /* "auto" is yet to be filled in, so it is no news */
+    bool is_draft; /* "auto" is yet to be filled in, so it is no news */
+    bool stands_in;
     hjson_value root; /* an object */
     text warnings;
     int n_warnings;

@@ -227,6 +227,10 @@ int stray_report(const section *s, const hjson_value *member)
     text_add(&message, s->prefix);
     excerpt_add(&message, *member->key ? member->key : "\"\"");
     verdict outcome = judge(s, member->key, &message);
+    if (outcome == VERDICT_ERROR && s->source->stands_in && !*s->prefix) {
+        text_add(&message, " (ignored, as in DeepSpeed)");
+        outcome = VERDICT_WARNING;
+    }
     if (outcome == VERDICT_ERROR)
         source_error(s->source, member->key_at, "%s", text_view(&message));
     else if (outcome == VERDICT_WARNING)

@@ -320,6 +320,7 @@ static int check_event(const muster_sequencer *s, sequencer_event event, int64_t
         break;
     case EVENT_UPDATE:
     case EVENT_SKIP:
+    case EVENT_RESUME:
         is_legal = s->phase == SETTLED && s->n_held == 0;
         break;
     }
@@ -358,6 +359,9 @@ int64_t muster_sequencer_advance(muster_sequencer *s, sequencer_event event, int
         break;
     case EVENT_REPEAT:
         repeat_late_buckets(s);
+        break;
+    case EVENT_RESUME:
+        s->phase = PENDING;
         break;
     case EVENT_UPDATE:
         update_buckets(s);

@@ -21,6 +21,7 @@
  *
  *   IDLE --BEGIN--> BACKWARD --GRADIENT...--> BACKWARD --END--> PENDING --BEGIN--> BACKWARD
  *   PENDING --SETTLE--> SETTLED --REPEAT--> SETTLED --UPDATE or SKIP--> IDLE
+ *   SETTLED --RESUME--> PENDING
  *   BACKWARD or PENDING --DISCARD--> IDLE
  */
 #ifndef MUSTER_PLAN_SEQUENCER_H
@@ -45,6 +46,7 @@ typedef enum {
     EVENT_SKIP,
     EVENT_DISCARD, /* start the update afresh; the caller then drops the pieces that it holds */
     EVENT_DUE,     /* only when led; the argument is the slab */
+    EVENT_RESUME,  /* the shards were settled only to be looked at; more gradients may follow */
 } sequencer_event;
 
 typedef enum {

@@ -11,7 +11,7 @@ from muster.native.library import OUT, Error, Fallible, Function, create, encode
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
-_FROM_ARGUMENT, _FROM_DICT = range(2)
+_FROM_ARGUMENT, _FROM_DICT, _STANDS_IN = range(3)
 
 
 class SchedulePoint(Structure):
@@ -58,6 +58,12 @@ class Settings:
     loader_drops_last: bool
     report_file: str | None
     checks_memory: bool
+    logs_to_files: bool
+    wandb_arguments: dict[str, Any] | None
+    max_grad_norm: float
+    steps_per_print: int
+    offloads_optimizer: bool
+    scales_dynamically: bool
     warnings: str
     document: dict[str, Any]
 
@@ -83,20 +89,23 @@ def _spell(source: Source) -> tuple[int, str]:
 
 
 class Config:
-    def __init__(self, load: Fallible, source: Source, n_ranks: int) -> None:
+    """``stands_in`` is for a project that was written for DeepSpeed."""
+
+    def __init__(self, load: Fallible, source: Source, n_ranks: int, stands_in: bool) -> None:
         kind, text = _spell(source)
+        kind |= _STANDS_IN * stands_in
         self.handle = create(self, load, _free, kind, encode(text), n_ranks)
         exported = json.loads(fetch_string(_export, self.handle))
         self.settings = Settings(*(exported[field.name] for field in fields(Settings)))
 
     @classmethod
-    def load(cls, source: Source, n_ranks: int) -> "Config":
-        return cls(_load, source, n_ranks)
+    def load(cls, source: Source, n_ranks: int, stands_in: bool = False) -> "Config":
+        return cls(_load, source, n_ranks, stands_in)
 
     @classmethod
-    def load_draft(cls, source: Source, n_ranks: int) -> "Config":
+    def load_draft(cls, source: Source, n_ranks: int, stands_in: bool = False) -> "Config":
         """For use before a client has filled in the batch, the optimizer and the scheduler."""
-        return cls(_load_draft, source, n_ranks)
+        return cls(_load_draft, source, n_ranks, stands_in)
 
     def describe(self) -> str:
         return fetch_string(_describe, self.handle)

@@ -95,6 +95,7 @@ class Event(enum.IntEnum):
     SKIP = 6
     DISCARD = 7
     DUE = 8
+    RESUME = 9
 
 
 class Op(enum.IntEnum):

@@ -162,13 +162,28 @@ class Executor:
         if 0 < n_discarded < self._mesh.n_ranks:
             raise Error("only some ranks discarded gradients with zero_grad(); all must, or none")
         if n_late:
-            claims = self.sequencer.claims()
-            own = torch.tensor(claims[:], device="cpu")
-            claims[:] = self._mesh.combine(own, dist.ReduceOp.MAX).tolist()
-            self._report(Event.REPEAT)
+            self._repeat()
             (squares,) = self._mesh.total([self._gradients.sum_squares()])
         # Where nothing is sharded, every rank has counted everything.
         return squares * self.layout.n_shards / self._mesh.n_ranks, totals
+
+    def _repeat(self) -> None:
+        claims = self.sequencer.claims()
+        own = torch.tensor(claims[:], device="cpu")
+        claims[:] = self._mesh.combine(own, dist.ReduceOp.MAX).tolist()
+        self._report(Event.REPEAT)
+
+    @torch.no_grad()
+    def settle_early(self) -> Gradients | None:
+        """Completes the shards with the gradients so far, if there are any. All ranks call it."""
+        if not self._has_gradients:
+            return None
+        self._report(Event.SETTLE)
+        if self._mesh.total([self.sequencer.is_late()])[0]:
+            self._repeat()
+        self._report(Event.RESUME)
+        self._mesh.device.synchronize()
+        return self._gradients
 
     def skip(self) -> None:
         self._report(Event.SKIP)

@@ -102,6 +102,9 @@ class Gradients:
     def release(self, order: Instruction) -> None:
         """Folding was on the current stream, so the slot is free already."""
 
+    def note_edit(self, bucket: int) -> None:
+        """The user has written to its shard."""
+
     def sum_squares(self) -> Tensor | float:
         if self._device.is_host:
             return kernels.sum_squares(self.shards)
@@ -139,6 +142,9 @@ class OffloadedGradients(Gradients):
 
     def release(self, order: Instruction) -> None:
         self._device.wait(self._crossings.pop(order.slot))
+
+    def note_edit(self, bucket: int) -> None:
+        self._norms[bucket].fill_(kernels.sum_squares([self.shards[bucket]]) ** 0.5)
 
     def sum_squares(self) -> Tensor:
         return self._norms.square().sum()

@@ -78,7 +78,7 @@ TEST(what_is_not_built_is_refused_only_when_on)
     expect_silence("managed_gradient_accumulation: true\ngradient_allreduce_op: mean\n"
                    "tensor_parallel: {autotp_size: 1}\nquantize_training: {enabled: false}\n"
                    "zero_optimization: {zenflow: null, zero_quantized_weights: 'auto'}");
-    expect_warning("wandb: {enabled: true}", "wandb.enabled is true, but muster does not have");
+    expect_warning("comet: {enabled: true}", "comet.enabled is true, but muster does not have");
     expect_warning("zero_optimization: {offload_param: {device: 'nvme'}}",
                    "no effect below stage 3");
 }
