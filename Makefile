@@ -5,8 +5,8 @@ VENV ?= .venv
 PYTHON ?= python3
 export VENV PYTHON
 
-# Three run at a time, so the two longest come first.
-PARTS := python cluster install fuzz variants dist wheel c lint launcher
+# Three run at a time, so the longest come first.
+PARTS := python cluster shim install fuzz variants dist wheel c lint launcher
 PART_TARGETS := $(addprefix test-,$(PARTS))
 
 .PHONY: help demo dist test $(PART_TARGETS) test-gpu bench fuzz kills format clean
