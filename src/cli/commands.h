@@ -4,7 +4,9 @@
 #define MUSTER_CLI_COMMANDS_H
 
 int run_main(char **words);
+int deepspeed_main(char **words);
 int shim_main(char **words);
+int ds_report_main(char **words);
 int node_main(char **words);
 int status_main(char **words);
 int plan_main(char **words);

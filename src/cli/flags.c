@@ -27,14 +27,48 @@ static flag_word split(const char *word)
     return out;
 }
 
-static int find(const flag *flags, int n_flags, const char *name)
+static bool begins_with(const char *name, const char *start)
+{
+    for (; *start; name++, start++) {
+        if ((*name == '_' ? '-' : *name) != (*start == '_' ? '-' : *start))
+            return false;
+    }
+    return true;
+}
+
+int flags_find(const flag *flags, int n_flags, const char *name)
 {
     for (int i = 0; i < n_flags; i++) {
-        if (strcmp(flags[i].name, name) == 0 ||
+        if ((begins_with(flags[i].name, name) && !flags[i].name[strlen(name)]) ||
             (flags[i].letter && strcmp(flags[i].letter, name) == 0))
             return i;
     }
     return -1;
+}
+
+/* As in -Hhosts. */
+static int find_joined(const flag *flags, int n_flags, const char *word, flag_word *given)
+{
+    int i = flags_find(flags, n_flags, (const char[]){'-', word[1], '\0'});
+    if (i < 0 || !flags[i].value)
+        return -1;
+    given->value = word + 2;
+    return i;
+}
+
+/* Leaves *out alone if no flag begins so. */
+static int find_abbreviated(const flag *flags, int n_flags, const char *start, int *out,
+                            muster_error *err)
+{
+    for (int i = 0; strlen(start) > 2 && i < n_flags; i++) {
+        if (!begins_with(flags[i].name, start))
+            continue;
+        if (*out >= 0)
+            return FAIL(err, "%.*s may be %s or %s; write it out", (int)strlen(start),
+                        flags[i].name, flags[*out].name, flags[i].name);
+        *out = i;
+    }
+    return 0;
 }
 
 static const char *find_nearest(const flag *flags, int n_flags, const char *name)
@@ -68,19 +102,29 @@ static int refuse_unknown(const flag *flags, int n_flags, const char *word, must
 int flags_read(const flag *flags, int n_flags, char ***words, const char **values,
                muster_error *err)
 {
+    return flags_read_lax(flags, n_flags, 0, words, values, err);
+}
+
+int flags_read_lax(const flag *flags, int n_flags, int n_lax, char ***words, const char **values,
+                   muster_error *err)
+{
     while (**words && (**words)[0] == '-' && (**words)[1]) {
         const char *word = *(*words)++;
         if (strcmp(word, "--") == 0)
             break;
         flag_word given = split(word);
-        int i = find(flags, n_flags, given.name);
+        int i = flags_find(flags, n_flags, given.name);
+        i = i < 0 ? find_joined(flags, n_lax, word, &given) : i;
+        if (i < 0 && find_abbreviated(flags, n_lax, given.name, &i, err))
+            return -1;
         if (i < 0)
             return refuse_unknown(flags, n_flags, word, err);
         if (!flags[i].help)
             return FAIL(err, "torchrun's %.*s is not supported; leave it out",
                         (int)strlen(given.name), word);
         if (!flags[i].value && given.value)
-            return FAIL(err, "%s takes no value, but was given '%s'", given.name, given.value);
+            return FAIL(err, "%s takes no value, but was given '%s'",
+                        word[1] == '-' ? flags[i].name : given.name, given.value);
         if (flags[i].value && !given.value) {
             if (!**words)
                 return FAIL(err, "%s needs a value: %s %s", word, word, flags[i].value);

@@ -7,7 +7,7 @@
 #include "muster.h"
 
 typedef struct {
-    const char *name;   /* "--nproc-per-node"; underscores are read as hyphens */
+    const char *name;   /* "--nproc-per-node"; underscores and hyphens are alike */
     const char *letter; /* "-n", or NULL */
     const char *value;  /* the value's name in the help, or NULL if it takes none */
     const char *help;   /* NULL for a flag of torchrun's that is known only to be refused */
@@ -17,6 +17,14 @@ typedef struct {
  * *words there. values[i] becomes the last value given for flags[i], or "" if that takes none. */
 int flags_read(const flag *flags, int n_flags, char ***words, const char **values,
                muster_error *err);
+
+/* The same, with argparse's habits for the first n_lax flags: the start of a name will do if no
+ * other of them begins so, and a value may follow its letter at once. */
+int flags_read_lax(const flag *flags, int n_flags, int n_lax, char ***words, const char **values,
+                   muster_error *err);
+
+/* The index of the flag with this name or letter, or -1. */
+int flags_find(const flag *flags, int n_flags, const char *name);
 
 /* Reads a decimal number, with nothing around it, from low to high. */
 bool flags_read_number(const char *digits, int low, int high, int *out);

@@ -16,6 +16,7 @@ static const struct {
     const char *help;
 } COMMANDS[] = {
     {"run", run_main, "start and supervise a job"},
+    {"deepspeed", deepspeed_main, "the same, in place of DeepSpeed and with its flags"},
     {"shim", shim_main, "run any command with muster standing in for DeepSpeed"},
     {"status", status_main, "show where every rank of a running job is"},
     {"plan", plan_main, "say what memory a job takes, and what would fit"},
@@ -82,6 +83,8 @@ int main(int argc, char **argv)
     }
     if (strcmp(words[0], "node") == 0)
         return node_main(words + 1);
+    if (strcmp(words[0], "ds_report") == 0)
+        return ds_report_main(words + 1);
     for (size_t i = 0; i < ARRAY_LENGTH(COMMANDS); i++) {
         if (strcmp(words[0], COMMANDS[i].name) == 0)
             return COMMANDS[i].main(words + 1);

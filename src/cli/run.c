@@ -1,9 +1,11 @@
 /* muster run; and muster node, which it starts on other hosts. */
+#include "cli/run.h"
+
 #include <stdio.h>
 
 #include "cli/commands.h"
+#include "cli/deepspeed_flags.h"
 #include "cli/report.h"
-#include "cli/run_flags.h"
 #include "launch/follower.h"
 #include "launch/launcher.h"
 
@@ -15,11 +17,11 @@ static int print_help(void)
          "ends\n"
          "the others, and gives the exit status. PYTHON_EXEC picks the interpreter.\n\n"
          "Flags, also spelt with underscores (defaults in brackets):");
-    run_flags_print_help();
+    flags_print_help(RUN_FLAGS, RUN_N_FLAGS);
     return report_flush();
 }
 
-static int run_at(run_request *r, const site *s)
+int run_at(run_request *r, const site *s)
 {
     r->job.prints_own_output = s->kind == SITE_NODES;
     if (!r->is_dry)
@@ -42,24 +44,34 @@ int run_main(char **words)
     return status;
 }
 
+static int read_duty(const duty *d, deepspeed_request *out, muster_error *err)
+{
+    char **words = d->invocation.items;
+    if (d->is_deepspeed ? deepspeed_flags_read(words, out, err)
+                        : run_flags_read(words, &out->run, err))
+        return -1;
+    out->run.job.has_shim = d->has_shim;
+    return 0;
+}
+
 int node_main(char **words)
 {
     (void)words;
     front f;
     channel *leader = NULL;
     follower_manner manner;
-    word_list invocation = {0};
-    run_request r;
+    duty d = {0};
+    deepspeed_request r;
     finding failure = {0};
     int status = STATUS_ERROR;
     if (front_open(&f, &failure.summary) ||
-        follower_report_for_duty(&leader, &manner, &invocation, &failure.summary) ||
-        run_flags_read(invocation.items, &r, &failure.summary)) {
+        follower_report_for_duty(&leader, &manner, &d, &failure.summary) ||
+        read_duty(&d, &r, &failure.summary)) {
         report_finding(&failure);
         channel_close(leader);
     } else {
-        status = follower_run(&r.job, &f, leader, manner);
+        status = follower_run(&r.run.job, &f, leader, manner);
     }
-    words_clear(&invocation);
+    words_clear(&d.invocation);
     return status;
 }

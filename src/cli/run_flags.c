@@ -6,7 +6,6 @@
 
 #include "base/array.h"
 #include "base/error.h"
-#include "cli/flags.h"
 #include "place/hostlist.h"
 #include "shim/shim.h"
 
@@ -114,12 +113,11 @@ static const flag FLAGS[] = {
     {.name = "--virtual-local-rank"},
 };
 
-typedef const char *const *given;
+_Static_assert(ARRAY_LENGTH(FLAGS) == RUN_N_FLAGS, "RUN_N_FLAGS counts FLAGS");
 
-void run_flags_print_help(void)
-{
-    flags_print_help(FLAGS, ARRAY_LENGTH(FLAGS));
-}
+const flag *const RUN_FLAGS = FLAGS;
+
+typedef const char *const *given;
 
 static const char *or_else(const char *value, const char *otherwise)
 {
@@ -172,7 +170,7 @@ static int read_ranks(const char *value, int *out, muster_error *err)
 
 static int read_binding(given values, binding *out, muster_error *err)
 {
-    static const char *const NAMES[N_BINDINGS] = {
+    static const char *const NAMES[] = {
         [BINDING_OFF] = "off",
         [BINDING_NODE] = "node",
         [BINDING_SOCKET] = "socket",
@@ -181,7 +179,7 @@ static int read_binding(given values, binding *out, muster_error *err)
     };
     if (!values[NUMA_BINDING])
         return 0;
-    for (*out = BINDING_OFF; *out < N_BINDINGS; ++*out) {
+    for (*out = BINDING_OFF; *out <= BINDING_CORE_COMPLEX; ++*out) {
         if (strcmp(values[NUMA_BINDING], NAMES[*out]) == 0)
             return 0;
     }
@@ -263,6 +261,7 @@ static int read_job(given values, char *const *words, job *out, muster_error *er
     out->role = or_else(values[ROLE], "default");
     out->run_id = or_else(values[RDZV_ID], "");
     out->log_folder = or_else(values[LOG_DIR], "");
+    out->core_list = "";
     out->report_path = or_else(values[REPORT], "");
     out->has_shim = shim_is_on(getenv("PYTHONPATH"), getenv("PATH"));
     out->is_debugged = values[DEBUG];
@@ -362,6 +361,7 @@ static int read_site(given values, run_request *out, muster_error *err)
         .exclude = values[EXCLUDE],
         .ssh_port = values[SSH_PORT],
         .is_standalone = values[STANDALONE],
+        .nodes_flag = FLAGS[NNODES].name,
         .node_rank = -1,
         .rendezvous_id = values[RDZV_ID],
     };
@@ -375,16 +375,21 @@ static int read_site(given values, run_request *out, muster_error *err)
     return 0;
 }
 
-int run_flags_read(char **words, run_request *out, muster_error *err)
+int run_flags_take(given values, char *const *words, run_request *out, muster_error *err)
 {
-    const char *values[ARRAY_LENGTH(FLAGS)] = {NULL};
-    memset(out, 0, sizeof *out);
-    out->job.invocation = words;
-    if (flags_read(FLAGS, ARRAY_LENGTH(FLAGS), &words, values, err))
-        return -1;
     out->wants_help = values[HELP];
     out->is_dry = values[DRY_RUN];
     if (out->wants_help)
         return 0;
     return read_job(values, words, &out->job, err) || read_site(values, out, err) ? -1 : 0;
+}
+
+int run_flags_read(char **words, run_request *out, muster_error *err)
+{
+    const char *values[RUN_N_FLAGS] = {NULL};
+    memset(out, 0, sizeof *out);
+    out->job.invocation = words;
+    if (flags_read(FLAGS, RUN_N_FLAGS, &words, values, err))
+        return -1;
+    return run_flags_take(values, words, out, err);
 }

@@ -2,8 +2,15 @@
 #ifndef MUSTER_CLI_RUN_FLAGS_H
 #define MUSTER_CLI_RUN_FLAGS_H
 
+#include "cli/flags.h"
 #include "launch/site.h"
 #include "node/job.h"
+
+enum {
+    RUN_N_FLAGS = 48
+};
+
+extern const flag *const RUN_FLAGS;
 
 typedef struct {
     job job;
@@ -15,6 +22,9 @@ typedef struct {
 /* Reads all that follows `muster run`. *out points into it, and into itself. */
 int run_flags_read(char **words, run_request *out, muster_error *err);
 
-void run_flags_print_help(void);
+/* The second half of that, for a zeroed *out: `values` are those of RUN_FLAGS, and `words` the
+ * script and its arguments. */
+int run_flags_take(const char *const *values, char *const *words, run_request *out,
+                   muster_error *err);
 
 #endif

@@ -51,7 +51,7 @@ static int fill_roster(rehearsal *r, finding *problem)
         return FAIL_MEMORY(&problem->summary);
     hello h = protocol_get_hello(&(packet){.next = r->hello.bytes, .n_left = r->hello.n_bytes});
     /* That a login node has no GPU says nothing against --numa-binding. */
-    if (is_remote && h.n_gpus == 0)
+    if (is_remote && h.n_gpus == 0 && r->job->binding != BINDING_SHARES)
         r->job->binding = BINDING_OFF;
     for (int i = 0; i < r->roster.n_seats; i++) {
         if (r->site->kind == SITE_ALLOCATION && grant_guess_gpus(r->site, i) > 0) {
@@ -117,9 +117,7 @@ static void add_place(const rehearsal *r, const seat *s, int index, text *out)
     const gpu_list *gpus = &r->setup.gpus;
     text_format(out, "\nrank %d  host ", s->share.first_rank + index);
     text_add_printable(out, s->share.host, strlen(s->share.host));
-    int n_gpus = s->share.visible[0] ? 1 : s->hello.n_gpus;
-    for (const char *c = s->share.visible; *c; c++)
-        n_gpus += *c == ',';
+    int n_gpus = s->share.visible[0] ? machine_count_listed(s->share.visible) : s->hello.n_gpus;
     if (n_gpus > 0)
         text_format(out, "  gpu %d", local_rank % n_gpus);
     else
@@ -135,8 +133,7 @@ static int add_rank(const rehearsal *r, const seat *s, int index, text *out, mus
 {
     word_list variables = {0}, command = {0};
     setup_list_variables(&r->setup, &s->share, index, &variables);
-    int status =
-        setup_list_command(&r->setup, s->share.first_local_rank + index, &variables, &command, err);
+    int status = setup_list_command(&r->setup, &s->share, index, &variables, &command, err);
     add_place(r, s, index, out);
     add_line(out, "  variables", &variables);
     add_line(out, "  command  ", &command);

@@ -49,10 +49,12 @@ static int take_streams(channel **out, muster_error *err)
     return 0;
 }
 
-static int take_job(packet *p, word_list *invocation, muster_error *err)
+static int take_job(packet *p, duty *out, muster_error *err)
 {
     const char *directory = packet_get_string(p);
-    packet_get_words(p, invocation);
+    out->is_deepspeed = packet_get_int(p, 0, 1);
+    out->has_shim = packet_get_int(p, 0, 1);
+    packet_get_words(p, &out->invocation);
     word_list variables = {0};
     packet_get_words(p, &variables);
     for (int i = 0; i < variables.count; i++) {
@@ -65,10 +67,10 @@ static int take_job(packet *p, word_list *invocation, muster_error *err)
     words_clear(&variables);
     if (chdir(directory))
         return FAIL(err, "cannot enter the working directory '%s': %s", directory, strerror(errno));
-    return p->is_bad || invocation->count == 0 ? FAIL(err, "the job arrived damaged") : 0;
+    return p->is_bad || out->invocation.count == 0 ? FAIL(err, "the job arrived damaged") : 0;
 }
 
-int follower_report_for_duty(channel **leader, follower_manner *manner, word_list *invocation,
+int follower_report_for_duty(channel **leader, follower_manner *manner, duty *out,
                              muster_error *err)
 {
     const char *line = getenv("MUSTER_TICKET");
@@ -82,7 +84,7 @@ int follower_report_for_duty(channel **leader, follower_manner *manner, word_lis
     finding problem = {0};
     if (!channel_await(*leader, &p, ANSWER_MS) || p.kind != MESSAGE_JOB)
         return FAIL(err, "%s", "");
-    if (take_job(&p, invocation, &problem.summary) == 0)
+    if (take_job(&p, out, &problem.summary) == 0)
         return 0;
     protocol_send_problem(*leader, 2, &problem);
     channel_await(*leader, &p, ANSWER_MS);

@@ -5,6 +5,7 @@
 #include "base/array.h"
 #include "base/error.h"
 #include "launch/grant.h"
+#include "node/machine.h"
 
 enum {
     /* The leader hears about this many pulses a second, at most. */
@@ -47,16 +48,19 @@ static int group(roster *r, bool may_share, muster_error *err)
     return 0;
 }
 
-static int count_ranks(const seat *head, const site *s)
+static int count_ranks(const seat *head, const job *j, const site *s)
 {
     if (head->n_mates > 1)
         return head->n_mates;
     if (head->hello.n_asked)
         return head->hello.n_asked;
-    int n_suggested = site_count(s, head->head);
-    if (n_suggested && (s->kind == SITE_HOSTFILE || head->hello.n_gpus == 0))
-        return n_suggested;
-    return (int)max_i64(head->hello.n_gpus, 1);
+    if (site_count_slots(s, head->head))
+        return site_count_slots(s, head->head);
+    if (head->hello.n_gpus)
+        return head->hello.n_gpus;
+    /* DeepSpeed believes CUDA_VISIBLE_DEVICES without looking. */
+    int n_listed = j->is_deepspeed ? machine_count_listed(head->hello.visible) : 0;
+    return n_listed ? n_listed : (int)max_i64(site_count(s, head->head), 1);
 }
 
 static bool lists(const text *gpus, const char *gpu, size_t n_bytes)
@@ -116,7 +120,8 @@ static int check_node(const seat *head, const job *j, finding *problem)
                      "which hides the other tasks' GPUs; or start fewer tasks",
                      n_local);
     else
-        error_format(&problem->fix, "use -n %d; or add --share-gpus, if the script can", n_gpus);
+        error_format(&problem->fix, "use %s %d; or add --share-gpus, if the script can",
+                     j->is_deepspeed ? "--num_gpus" : "-n", n_gpus);
     return FAIL(&problem->summary, "%s would run %d ranks, but they see only %d GPU%s", h->host,
                 n_local, n_gpus, n_gpus == 1 ? "" : "s");
 }
@@ -128,7 +133,7 @@ static int place_nodes(roster *r, const job *j, const site *s, finding *problem)
         if (head->head != i)
             continue;
         site_list_slots(s, i, &head->visible);
-        head->share.n_local = count_ranks(head, s);
+        head->share.n_local = count_ranks(head, j, s);
         head->share.node = r->n_nodes++;
         head->share.first_rank = r->n_ranks;
         if (check_node(head, j, problem)) {

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "node/variables.h"
 #include "place/hostlist.h"
 #include "place/hostname.h"
@@ -35,15 +36,11 @@ static const char *read_string(const char *name)
     return value ? value : "";
 }
 
-/* FNV-1a. The id only has to differ between one user's jobs. */
+/* The id only has to differ between one user's jobs. */
 static void name_meeting(site *s, const char *kind, const char *first, const char *second)
 {
-    uint64_t hash = 0xcbf29ce484222325;
-    const char *const parts[] = {first, "\n", second};
-    for (int i = 0; i < 3; i++) {
-        for (const char *c = parts[i]; *c; c++)
-            hash = (hash ^ (unsigned char)*c) * 0x100000001b3;
-    }
+    uint64_t hash = hash_add(HASH_START, first, strlen(first));
+    hash = hash_add(hash_add(hash, "\n", 1), second, strlen(second));
     snprintf(s->meeting, sizeof s->meeting, "%s-%012" PRIx64, kind, hash >> 16);
 }
 
@@ -69,25 +66,36 @@ static int take_first(site *s, const char *owner, muster_error *err)
 {
     int n_asked = s->request.n_nodes;
     if (n_asked > s->hosts.count)
-        return FAIL(err, "--nnodes is %d, but %s has %d", n_asked, owner, s->hosts.count);
+        return FAIL(err, "%s is %d, but %s has %d", s->request.nodes_flag, n_asked, owner,
+                    s->hosts.count);
     s->n_members = n_asked ? n_asked : s->hosts.count;
     return 0;
 }
 
+int site_read_variables(site *s, muster_error *err)
+{
+    int status = hostfile_read_variables(&s->variables, err);
+    /* Accelerate writes its whole environment there, and this would name every host alike. */
+    words_unset(&s->variables, "SLURMD_NODENAME");
+    return status;
+}
+
+static int read_hostfile(const site_request *r, hostfile *out, muster_error *err)
+{
+    if (hostfile_read(r->hostfile, out, err) ||
+        (r->include && hostfile_include(out, r->include, err)))
+        return -1;
+    return r->exclude ? hostfile_exclude(out, r->exclude, err) : 0;
+}
+
 static int find_hostfile(site *s, muster_error *err)
 {
-    const site_request *r = &s->request;
     s->kind = SITE_HOSTFILE;
-    if (hostfile_read(r->hostfile, &s->file, err) ||
-        (r->include && hostfile_include(&s->file, r->include, err)) ||
-        (r->exclude && hostfile_exclude(&s->file, r->exclude, err)) ||
-        hostfile_read_variables(&s->variables, err))
+    if ((s->file.count == 0 && read_hostfile(&s->request, &s->file, err)) ||
+        site_read_variables(s, err))
         return -1;
-    for (int i = 0; i < s->file.count; i++) {
+    for (int i = 0; i < s->file.count; i++)
         words_add(&s->hosts, s->file.hosts[i].name);
-        if (!list_add(&s->counts, s->file.hosts[i].slots.count))
-            return FAIL_MEMORY(err);
-    }
     return take_first(s, "the hostfile", err);
 }
 
@@ -156,9 +164,9 @@ static int find_nodes(site *s, muster_error *err)
     const site_request *r = &s->request;
     if (!r->endpoint_host || r->endpoint_port == 0)
         return FAIL(err,
-                    "--nnodes is %d, but muster does not know the other nodes; run it in a Slurm "
+                    "%s is %d, but muster does not know the other nodes; run it in a Slurm "
                     "job, give --hostfile, or give each node --rdzv-endpoint HOST:PORT",
-                    r->n_nodes);
+                    r->nodes_flag, r->n_nodes);
     s->kind = SITE_NODES;
     s->n_members = r->n_nodes;
     s->index = r->node_rank;
@@ -196,6 +204,8 @@ static int64_t count_mpiruns_nodes(void)
 static int find_unlisted(site *s, muster_error *err)
 {
     const site_request *r = &s->request;
+    if (r->is_by_hand)
+        return find_nodes(s, err);
     if (read_number("SLURM_HET_SIZE") > 1 && !r->n_nodes)
         return FAIL(err,
                     "this Slurm job is heterogeneous, and muster does not join its parts by "
@@ -251,9 +261,14 @@ int site_count(const site *s, int index)
     return index < s->counts.count ? (int)s->counts.items[index] : 0;
 }
 
+int site_count_slots(const site *s, int index)
+{
+    return index < s->file.count ? (int)s->file.hosts[index].slots.count : 0;
+}
+
 void site_list_slots(const site *s, int index, text *out)
 {
-    if (s->kind != SITE_HOSTFILE || !s->file.hosts[index].is_narrowed)
+    if (index >= s->file.count || !s->file.hosts[index].is_narrowed)
         return;
     const list *slots = &s->file.hosts[index].slots;
     for (int i = 0; i < slots->count; i++)
@@ -270,5 +285,6 @@ void site_clear(site *s)
     words_clear(&s->hosts);
     list_clear(&s->counts);
     hostfile_clear(&s->file);
+    words_clear(&s->srun_flags);
     words_clear(&s->variables);
 }

@@ -18,8 +18,10 @@ typedef enum {
 typedef struct {
     const char *hostfile, *include, *exclude, *ssh_port;
     bool is_standalone;
-    int n_nodes;   /* 0 if not given */
-    int node_rank; /* -1 if not given */
+    bool is_by_hand;        /* SITE_NODES, whatever else has started this process */
+    const char *nodes_flag; /* its name, for messages */
+    int n_nodes;            /* 0 if not given */
+    int node_rank;          /* -1 if not given */
     const char *endpoint_host;
     int endpoint_port;
     const char *rendezvous_id;
@@ -31,23 +33,29 @@ typedef struct {
     site_kind kind;
     site_request request;
     int n_members;
-    int index;       /* of this process among the members; -1 if that is left to the leader */
-    word_list hosts; /* by member, where they are known beforehand */
-    list counts;     /* by member: the ranks that Slurm or the hostfile suggest, or 0; or empty */
-    hostfile file;
-    word_list variables; /* of .deepspeed_env */
-    char meeting[64];    /* the id of the leader's ticket, where members must look it up */
+    int index;            /* of this process among the members; -1 if that is left to the leader */
+    word_list hosts;      /* by member, where they are known beforehand */
+    list counts;          /* by member: the ranks that Slurm suggests, or 0; or empty */
+    hostfile file;        /* by member, if there is one; in a Slurm job only its slots count */
+    word_list srun_flags; /* the user's */
+    word_list variables;  /* of .deepspeed_env */
+    char meeting[64];     /* the id of the leader's ticket, where members must look it up */
     int join_ms;
 } site;
 
-/* Reads the environment and the hostfile. Starts nothing, and asks no other host. */
+/* Reads the environment and the hostfile. Starts nothing, and asks no other host. Hosts that
+ * out->file has already are taken as read and filtered. */
 int site_find(const site_request *request, site *out, muster_error *err);
 
 /* Whether this process descends from a task of srun. */
 bool site_is_in_step(void);
 
-/* The ranks suggested for a member, or 0. */
+/* Adds those of .deepspeed_env to s->variables. */
+int site_read_variables(site *s, muster_error *err);
+
+/* The ranks that Slurm suggests for a member, or 0; and those of the hostfile. */
 int site_count(const site *s, int index);
+int site_count_slots(const site *s, int index);
 
 /* Appends the GPUs that a filter has left a member, if it took any away. */
 void site_list_slots(const site *s, int index, text *out);

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "launch/grant.h"
 #include "node/child.h"
+#include "node/variables.h"
 
 enum {
     LEAVE_MS = 2000
@@ -53,9 +54,30 @@ static void add_variables(const char *const *patterns, bool is_wanted, word_list
     }
 }
 
+static bool is_asked_for(const char *variable)
+{
+    const char *next = getenv(VARIABLE_EXPORTS);
+    for (size_t n_bytes = 0; next && *(next += strspn(next, " ")); next += n_bytes) {
+        n_bytes = strcspn(next, " ");
+        if (strncmp(variable, next, n_bytes) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void add_variables_for_ssh(word_list *out)
+{
+    for (char **variable = environ; *variable; variable++) {
+        if (!is_listed(PER_HOST, *variable) || is_asked_for(*variable))
+            words_add(out, *variable);
+    }
+}
+
 static void list_srun(const site *s, const char *self, word_list *out)
 {
     words_add(out, "srun");
+    /* The user's go first, so that ours win. */
+    words_add_all(out, s->srun_flags.items);
     words_format(out, "--nodes=%d", s->n_members);
     words_format(out, "--ntasks=%d", s->n_members);
     words_add_all(out, (char *const[]){"--ntasks-per-node=1", "--cpu-bind=none", "--mpi=none",
@@ -165,6 +187,8 @@ void starter_put_job(const job *j, const site *s, text *body)
 {
     char directory[PATH_MAX];
     packet_put_string(body, getcwd(directory, sizeof directory) ? directory : ".");
+    packet_put_number(body, j->is_deepspeed);
+    packet_put_number(body, j->has_shim);
     word_list words = {0};
     words_add_all(&words, j->invocation);
     packet_put_words(body, &words);
@@ -172,7 +196,7 @@ void starter_put_job(const job *j, const site *s, text *body)
     if (s->kind == SITE_ALLOCATION)
         add_variables(PER_TASK, true, &words);
     else
-        add_variables(PER_HOST, false, &words);
+        add_variables_for_ssh(&words);
     words_set_all(&words, &s->variables);
     packet_put_words(body, &words);
     words_clear(&words);

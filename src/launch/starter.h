@@ -1,5 +1,5 @@
 /* Starting `muster node` on other hosts, with srun or ssh. Neither command line holds a secret or
- * any of the user's text: the job itself follows in a message. */
+ * the user's command: the job itself follows in a message. */
 #ifndef MUSTER_LAUNCH_STARTER_H
 #define MUSTER_LAUNCH_STARTER_H
 

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/program.h"
+#include "node/variables.h"
 
 static bool join(const char *folder, size_t n_bytes, const char *name, char out[PATH_MAX])
 {
@@ -49,6 +50,9 @@ static int find_python(char out[PATH_MAX], muster_error *err)
     const char *chosen = getenv("PYTHON_EXEC");
     if (chosen && chosen[0])
         return command_find("PYTHON_EXEC's interpreter", chosen, out, err);
+    const char *callers = getenv(VARIABLE_CALLER);
+    if (callers && callers[0])
+        return command_find("the interpreter", callers, out, err);
     if (find_own_python(out) || program_search(getenv("PATH"), "python3", out) ||
         program_search(getenv("PATH"), "python", out))
         return 0;

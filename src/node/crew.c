@@ -42,9 +42,9 @@ static int run(crew *c, rank *r, const int ends[N_STREAMS], int informant_fd, mu
     if (informant_fd > 0)
         words_format(&variables, "MUSTER_INSIDE=%d %d", informant_fd, c->share->pulse_ms);
     setup_list_environment(&c->setup, &variables, &environment);
-    int status = environment.failed
-                     ? FAIL_MEMORY(err)
-                     : setup_list_command(&c->setup, r->local_number, &variables, &command, err);
+    int status = environment.failed ? FAIL_MEMORY(err)
+                                    : setup_list_command(&c->setup, c->share, (int)(r - c->ranks),
+                                                         &variables, &command, err);
     child started = {
         .argv = command.items,
         .environment = environment.items,

@@ -14,6 +14,7 @@
 #define ROCR "ROCR_VISIBLE_DEVICES"
 #define HIP "HIP_VISIBLE_DEVICES"
 #define ORDINAL "GPU_DEVICE_ORDINAL"
+#define LEVEL_ZERO "ZE_AFFINITY_MASK"
 
 const char *machine_name(void)
 {
@@ -39,7 +40,7 @@ static const char *find_visible(const word_list *variables)
 
 static void choose(const char *visible, word_list *variables)
 {
-    static const char *const names[] = {ROCR, ORDINAL, "ZE_AFFINITY_MASK"};
+    static const char *const names[] = {ROCR, ORDINAL, LEVEL_ZERO};
     for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
         if (words_get(variables, names[i]))
             words_set(variables, names[i], visible);
@@ -62,12 +63,9 @@ static void drop_repeats_for_rocm(word_list *variables)
     }
 }
 
-/* For GPUs of which no device file tells: another vendor's, or MIG instances. */
-static int count_slurms(const word_list *variables)
+int machine_count_listed(const char *visible)
 {
-    const char *visible = find_visible(variables);
-    if (!words_get(variables, "SLURM_GPUS_ON_NODE") || !visible[0] || visible[0] == '-' ||
-        strcmp(visible, "NoDevFiles") == 0)
+    if (!visible[0] || visible[0] == '-' || strcmp(visible, "NoDevFiles") == 0)
         return 0;
     int count = 1;
     for (; *visible; visible++)
@@ -89,8 +87,29 @@ void machine_list_gpus(const char *visible, word_list *variables, gpu_list *out)
         environ = own;
         close(root_fd);
     }
-    if (out->count == 0)
-        out->count = count_slurms(variables);
+    /* For GPUs of which no device file tells: another vendor's, or MIG instances. */
+    if (out->count == 0 && words_get(variables, "SLURM_GPUS_ON_NODE"))
+        out->count = machine_count_listed(find_visible(variables));
+}
+
+void machine_list_first(int n_wanted, const word_list *variables, const gpu_list *gpus, text *out)
+{
+    if (!words_get(variables, CUDA) && !words_get(variables, HIP) && !words_get(variables, ROCR)) {
+        if (words_get(variables, ORDINAL) || words_get(variables, LEVEL_ZERO))
+            return;
+        int n_kept = gpus->count > 0 ? (int)min_i64(n_wanted, gpus->count) : n_wanted;
+        for (int i = 0; i < n_kept; i++)
+            text_format(out, "%s%d", i ? "," : "", i);
+        return;
+    }
+    const char *listed = find_visible(variables), *end = listed;
+    int n_listed = machine_count_listed(listed);
+    /* With fewer GPUs than it names, another variable picks among them, or some are hidden. */
+    if (n_listed <= n_wanted || (gpus->count > 0 && gpus->count != n_listed))
+        return;
+    for (int i = 0; i < n_wanted; i++)
+        end = strchr(end, ',') + 1;
+    text_append(out, listed, (size_t)(end - 1 - listed));
 }
 
 static int count_asked(const job *j, int n_gpus)

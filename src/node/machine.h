@@ -12,6 +12,13 @@ const char *machine_name(void);
  * Sets in *variables, which is a copy of the environment, what tells them so. */
 void machine_list_gpus(const char *visible, word_list *variables, gpu_list *out);
 
+/* Appends, for machine_list_gpus(), the first n_wanted of the GPUs that it has found; or nothing,
+ * where *variables choose no more than that already. */
+void machine_list_first(int n_wanted, const word_list *variables, const gpu_list *gpus, text *out);
+
+/* How many GPUs a value of CUDA_VISIBLE_DEVICES names. */
+int machine_count_listed(const char *visible);
+
 /* Appends a hello. Fails if -n cannot be met. */
 int machine_introduce(const job *j, text *body, muster_error *err);
 

@@ -19,8 +19,10 @@ typedef struct {
     word_list shared; /* what muster sets alike for all the node's ranks */
     gpu_list gpus;
     cpus *cores; /* by local rank */
+    int n_cores; /* a rank's even share of the physical ones */
     package package;
-    char shim[PATH_MAX]; /* its folder on this node; "" if it is off */
+    char shim[PATH_MAX];    /* its folder on this node; "" if it is off */
+    char program[PATH_MAX]; /* muster itself, where the shim is on; else "" */
 } setup;
 
 /* It serves any assignment with the same n_local, keeps_cores and visible. */
@@ -31,8 +33,8 @@ int setup_create(const job *j, const assignment *a, const run_folder *folder, bo
 void setup_list_variables(const setup *s, const assignment *a, int index, word_list *out);
 
 /* Adds the command that runs that rank with those variables. */
-int setup_list_command(const setup *s, int local_rank, const word_list *variables, word_list *out,
-                       muster_error *err);
+int setup_list_command(const setup *s, const assignment *a, int index, const word_list *variables,
+                       word_list *out, muster_error *err);
 
 /* Adds the whole environment to run that command with. */
 void setup_list_environment(const setup *s, const word_list *variables, word_list *out);

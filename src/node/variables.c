@@ -20,6 +20,13 @@ static void add_torchruns(const job *j, const assignment *a, int index, word_lis
     words_add(out, "TORCHELASTIC_USE_AGENT_STORE=False");
 }
 
+static void add_deepspeeds(const assignment *a, word_list *out)
+{
+    words_format(out, "LOCAL_SIZE=%d", a->n_local);
+    words_format(out, "CROSS_RANK=%d", a->node);
+    words_format(out, "CROSS_SIZE=%d", a->n_nodes);
+}
+
 /* Slurm's own describe its tasks, which are muster's fronts. */
 static void add_slurms(const assignment *a, int index, word_list *out)
 {
@@ -47,25 +54,30 @@ void variables_list(const job *j, const assignment *a, int index, const word_lis
                     word_list *out)
 {
     add_torchruns(j, a, index, out);
+    if (j->is_deepspeed)
+        add_deepspeeds(a, out);
     words_format(out, VARIABLE_RUN "=%s", a->ticket_id);
     if (words_get(environment, "SLURM_JOB_ID") || words_get(environment, "SLURM_PROCID"))
         add_slurms(a, index, out);
-    if (words_get(environment, "OMPI_COMM_WORLD_RANK"))
+    if (j->imitates_open_mpi || words_get(environment, "OMPI_COMM_WORLD_RANK"))
         add_open_mpis(a, index, out);
 }
 
-static void add_default(const word_list *environment, const char *name, word_list *out)
+static void add_default(const word_list *environment, const char *name, int value, word_list *out)
 {
     if (!words_get(environment, name))
-        words_set(out, name, "1");
+        words_set_number(out, name, value);
 }
 
-void variables_list_defaults(const job *j, const assignment *a, const word_list *environment,
-                             word_list *out)
+void variables_list_defaults(const job *j, const assignment *a, int n_cores,
+                             const word_list *environment, word_list *out)
 {
-    add_default(environment, "TORCH_NCCL_ASYNC_ERROR_HANDLING", out);
-    if (a->n_local > 1)
-        add_default(environment, "OMP_NUM_THREADS", out);
+    add_default(environment, "TORCH_NCCL_ASYNC_ERROR_HANDLING", 1, out);
+    /* DeepSpeed leaves torch every core, and an offloaded optimizer of torch's needs them. */
+    if (j->binding == BINDING_SHARES)
+        words_set_number(out, "OMP_NUM_THREADS", n_cores);
+    else if (a->n_local > 1)
+        add_default(environment, "OMP_NUM_THREADS", j->is_deepspeed ? n_cores : 1, out);
     if (!j->is_debugged)
         return;
     words_set(out, "CUDA_LAUNCH_BLOCKING", "1");
@@ -79,6 +91,8 @@ void variables_drop_private(word_list *environment)
 {
     words_unset(environment, "MUSTER_SECRET");
     words_unset(environment, "MUSTER_TICKET");
+    words_unset(environment, VARIABLE_CALLER);
+    words_unset(environment, VARIABLE_EXPORTS);
     /* Without a file, torch's @record logs the error, as in a script run by itself. */
     words_unset(environment, "TORCHELASTIC_ERROR_FILE");
 }

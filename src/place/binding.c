@@ -2,9 +2,12 @@
  * A GPU whose place is unknown is near every core. For the default mode, see nearest.h. */
 #include "place/binding.h"
 
+#include <string.h>
+
 #include "base/array.h"
 #include "base/error.h"
 #include "place/nearest.h"
+#include "place/reading.h"
 #include "probe/topology.h"
 
 /* Where a GPU is, and its turn among the visible GPUs there. */
@@ -107,9 +110,79 @@ static int bind_gpu(int root_fd, const gpu_list *gpus, int gpu, const cpus *allo
     return cpus_count(out) > 0 ? 0 : fail_short(gpu, &s, allowed, err);
 }
 
+static int share_out(int root_fd, const gpu_list *gpus, const cpus *allowed, int n_ranks, cpus *out,
+                     muster_error *err)
+{
+    int n_cores = binding_count_cores(root_fd, allowed);
+    if (n_cores < n_ranks)
+        return FAIL(err,
+                    "%d ranks cannot each be bound to their own of %d core%s; start fewer, or "
+                    "leave out --bind_cores_to_rank and --bind_core_list",
+                    n_ranks, n_cores, n_cores == 1 ? "" : "s");
+    if (gpus->count > 0)
+        return nearest_plan(root_fd, gpus, allowed, n_ranks, out, err);
+    for (int rank = 0; rank < n_ranks; rank++)
+        out[rank] = pick_cores(root_fd, &(seat){.turn = rank, .n_turns = n_ranks}, *allowed);
+    return 0;
+}
+
+int binding_count_cores(int root_fd, const cpus *set)
+{
+    return count_parts(root_fd, TOPOLOGY_CORE, *set);
+}
+
+/* Adds N or FIRST-LAST, and steps past it. */
+static bool take_range(const char **cursor, cpus *out)
+{
+    *cursor += strspn(*cursor, READING_BLANKS);
+    int64_t first = reading_take_number(cursor), last = first;
+    if (**cursor == '-') {
+        ++*cursor;
+        last = reading_take_number(cursor);
+    }
+    *cursor += strspn(*cursor, READING_BLANKS);
+    if (first < 0 || last < first || last >= CPUS_MAX)
+        return false;
+    for (int64_t cpu = first; cpu <= last; cpu++)
+        cpus_add(out, (int)cpu);
+    return true;
+}
+
+int binding_read_cores(const char *list, cpus *out, muster_error *err)
+{
+    *out = (cpus){0};
+    for (const char *next = list; take_range(&next, out) && (!*next || *next == ','); next++) {
+        if (!*next)
+            return 0;
+    }
+    origin at = {"--bind_core_list", 0, err};
+    return FAIL_AT(&at, list, "is no list of cores; write numbers and rising ranges, as in 1,3-5");
+}
+
+int binding_keep_cores(const char *list, cpus *allowed, muster_error *err)
+{
+    cpus listed;
+    if (binding_read_cores(list, &listed, err))
+        return -1;
+    cpus others = listed;
+    cpus_remove(&others, allowed);
+    if (cpus_count(&others) == 0) {
+        *allowed = listed;
+        return 0;
+    }
+    text shown = {0};
+    cpus_show(allowed, &shown);
+    error_format(err, "--bind_core_list names core %d, but this job may use only %s",
+                 cpus_next(&others, 0), text_view(&shown));
+    text_clear(&shown);
+    return -1;
+}
+
 int binding_plan(int root_fd, const gpu_list *gpus, const cpus *allowed, binding mode, int n_ranks,
                  cpus *out, muster_error *err)
 {
+    if (mode == BINDING_SHARES)
+        return share_out(root_fd, gpus, allowed, n_ranks, out, err);
     if (gpus->count == 0 && mode != BINDING_NEAREST && mode != BINDING_OFF)
         return FAIL(err, "--numa-binding binds each rank near its GPU, but no GPU is visible; "
                          "leave it out to run on CPUs");

@@ -12,6 +12,7 @@ typedef struct {
     const char *folder;           /* the job's private one on this node, which the rank must see */
     const char *package;          /* from package_find(); or "" */
     const char *shim;             /* the shim's folder, to be turned on inside; "" or NULL */
+    const char *program;          /* muster itself, which the shim's commands lead to; or NULL */
     const word_list *environment; /* what the runtime will be started with */
 } container;
 

@@ -166,7 +166,9 @@ void container_add_binds(const container *c, const word_list *arguments, const c
     want(&paths, c->folder);
     if (c->shim && c->shim[0])
         want(&paths, c->shim);
-    /* It may lie in /usr/lib, and hides nothing there. */
+    /* These may lie in /usr, and hide nothing there. */
+    if (c->program)
+        words_add(&paths, c->program);
     if (c->package[0])
         words_add(&paths, c->package);
     for (int i = 0; i < paths.count; i++) {

@@ -55,19 +55,19 @@ static int count_slots(const origin *at, const char *words)
     return (int)n_slots;
 }
 
-static bool add_host(hostfile *h, const char *name, int n_slots)
+int hostfile_add(hostfile *h, const char *name, int n_slots, muster_error *err)
 {
     listed_host *hosts = array_extend(h->hosts, h->count, sizeof *hosts);
     if (!hosts)
-        return false;
+        return FAIL_MEMORY(err);
     h->hosts = hosts;
     listed_host *added = &hosts[h->count++];
     *added = (listed_host){.name = strdup(name)};
     for (int slot = 0; slot < n_slots; slot++) {
         if (!list_add(&added->slots, slot))
-            return false;
+            return FAIL_MEMORY(err);
     }
-    return added->name;
+    return added->name ? 0 : FAIL_MEMORY(err);
 }
 
 static int read_host(const origin *at, char *line, void *context)
@@ -84,8 +84,9 @@ static int read_host(const origin *at, char *line, void *context)
     if (d->out->count == HOSTLIST_MAX || d->n_slots > MAX_TOTAL_SLOTS)
         return FAIL_AT(at, NULL, "a hostfile may have %d hosts and %d slots at most", HOSTLIST_MAX,
                        MAX_TOTAL_SLOTS);
-    bool is_added = list_add(&d->lines, at->line) && add_host(d->out, name, n_slots);
-    return is_added ? 0 : FAIL_MEMORY(at->err);
+    if (!list_add(&d->lines, at->line))
+        return FAIL_MEMORY(at->err);
+    return hostfile_add(d->out, name, n_slots, at->err);
 }
 
 /* Names the first line that repeats a host. */

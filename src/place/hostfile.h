@@ -24,10 +24,16 @@ typedef struct {
 /* The path may be a pipe's. A message begins with the path, and the line if one is at fault. */
 int hostfile_read(const char *path, hostfile *out, muster_error *err);
 
+/* Adds a host with slots from 0, or with no count for 0. The name is not checked. */
+int hostfile_add(hostfile *h, const char *name, int n_slots, muster_error *err);
+
 /* Keeps only, or takes away, HOST[:SLOT,...][@HOST...]. Fails if nothing would be left. Hosts and
  * slots stay in the file's order. A message begins with the flag's name. */
 int hostfile_include(hostfile *h, const char *filter, muster_error *err);
 int hostfile_exclude(hostfile *h, const char *filter, muster_error *err);
+
+/* As hostfile_include(), but as in DeepSpeed a slot may lie beyond its host's count. */
+int hostfile_include_any(hostfile *h, const char *filter, muster_error *err);
 
 void hostfile_clear(hostfile *h);
 

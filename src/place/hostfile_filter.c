@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     origin at;
-    bool is_include;
+    bool is_include, takes_any_slot;
     hostfile *h;
     host_key *keys;
     mark *marks; /* for each host */
@@ -57,7 +57,7 @@ static int mark_slots(const selection *s, int index, char *slots)
         int64_t slot = reading_take_number(&next);
         if (slot < 0 || slot >= HOSTFILE_MAX_SLOTS || *next)
             return FAIL_AT(&s->at, word, "is not a slot's number; " FORM);
-        if (has->count > 0 && !list_has(has, slot))
+        if (has->count > 0 && !s->takes_any_slot && !list_has(has, slot))
             return FAIL_AT(&s->at, one->name, "has no slot %d; its slots run from %d to %d",
                            (int)slot, (int)has->items[0], (int)has->items[has->count - 1]);
         s->marks[index].slots[slot / 64] |= UINT64_C(1) << (slot % 64);
@@ -111,6 +111,8 @@ static int apply_marks(const selection *s)
         const mark *m = &s->marks[i];
         bool is_kept = m->is_named == s->is_include;
         if (m->is_named && !m->is_whole) {
+            if (s->takes_any_slot)
+                list_clear(&one.slots);
             is_done &= narrow(&one, m, s->is_include);
             is_kept = one.slots.count > 0;
         }
@@ -127,11 +129,13 @@ static int apply_marks(const selection *s)
     return n_kept > 0 ? 0 : FAIL_AT(&s->at, NULL, "leaves no host of the hostfile to run on");
 }
 
-static int filter_hosts(hostfile *h, const char *filter, bool is_include, muster_error *err)
+static int filter_hosts(hostfile *h, const char *filter, bool is_include, bool takes_any_slot,
+                        muster_error *err)
 {
     selection s = {
         .at = {is_include ? "--include" : "--exclude", 0, err},
         .is_include = is_include,
+        .takes_any_slot = takes_any_slot,
         .h = h,
         .keys = hostindex_create(h),
         .marks = array_create(h->count, sizeof *s.marks),
@@ -150,10 +154,15 @@ static int filter_hosts(hostfile *h, const char *filter, bool is_include, muster
 
 int hostfile_include(hostfile *h, const char *filter, muster_error *err)
 {
-    return filter_hosts(h, filter, true, err);
+    return filter_hosts(h, filter, true, false, err);
+}
+
+int hostfile_include_any(hostfile *h, const char *filter, muster_error *err)
+{
+    return filter_hosts(h, filter, true, true, err);
 }
 
 int hostfile_exclude(hostfile *h, const char *filter, muster_error *err)
 {
-    return filter_hosts(h, filter, false, err);
+    return filter_hosts(h, filter, false, false, err);
 }

@@ -13,7 +13,9 @@
 #include "place/reading.h"
 
 enum {
-    MAX_FILE_BYTES = 128 << 10, /* also the kernel's limit on one variable */
+    MAX_FILE_BYTES = 4 << 20,    /* Accelerate appends its whole environment at every start */
+    MAX_VALUE_BYTES = 128 << 10, /* the kernel's limit */
+    MAX_VARIABLES = 2048,
     MAX_NAME_BYTES = 127,
 };
 
@@ -87,7 +89,7 @@ static const char *take_reference(const char **cursor, const char *own, const wo
 static int set_expanded(const origin *at, const char *name, const char *value, word_list *variables)
 {
     text expanded = {0};
-    while (*value && expanded.n_bytes <= MAX_FILE_BYTES) {
+    while (*value && expanded.n_bytes <= MAX_VALUE_BYTES) {
         const char *start = take_reference(&value, name, variables);
         text_add(&expanded, start ? start : "");
         size_t n_bytes = strcspn(value, ":");
@@ -95,15 +97,19 @@ static int set_expanded(const origin *at, const char *name, const char *value, w
         text_append(&expanded, value, n_bytes);
         value += n_bytes;
     }
-    bool fits = expanded.n_bytes <= MAX_FILE_BYTES;
+    bool fits = expanded.n_bytes <= MAX_VALUE_BYTES;
     variables->failed |= expanded.failed;
     words_set(variables, name, text_view(&expanded));
     text_clear(&expanded);
-    return fits ? 0 : FAIL_AT(at, name, "grows beyond the limit of %d bytes", MAX_FILE_BYTES);
+    return fits ? 0 : FAIL_AT(at, name, "grows beyond the limit of %d bytes", MAX_VALUE_BYTES);
 }
 
-static int read_variable(const origin *at, char *line, void *variables)
+static int read_variable(const origin *at, char *line, void *context)
 {
+    word_list *variables = context;
+    if (variables->count > MAX_VARIABLES || strlen(line) > MAX_VALUE_BYTES)
+        return FAIL_AT(at, NULL, "the limit is %d variables, of %d bytes each", MAX_VARIABLES,
+                       MAX_VALUE_BYTES);
     size_t n_export = strlen("export");
     if (strncmp(line, "export", n_export) == 0 && isblank((unsigned char)line[n_export]))
         line = reading_trim(line + n_export);
