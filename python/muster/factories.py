@@ -63,12 +63,18 @@ def build_optimizer(
     return given
 
 
+def _share_groups(first: Any, second: Any) -> bool:
+    """Accelerate makes a second optimizer on the groups of the first, which the scheduler keeps."""
+    firsts, seconds = (list(map(id, getattr(o, "param_groups", [o]))) for o in (first, second))
+    return firsts == seconds
+
+
 def build_scheduler(given: Any, optimizer: Optimizer | None, config: Config) -> Any:
     settings = config.settings
     if given is not None:
         is_factory = isinstance(given, type) or not hasattr(given, "step")
         scheduler = given(optimizer) if is_factory else given
-        if getattr(scheduler, "optimizer", optimizer) is not optimizer:
+        if not _share_groups(getattr(scheduler, "optimizer", optimizer), optimizer):
             raise Error(
                 "lr_scheduler drives another optimizer than the engine's; pass that one as "
                 "optimizer=, or pass a function that makes the scheduler from an optimizer"

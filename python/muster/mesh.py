@@ -8,6 +8,8 @@ import socket
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import timedelta
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -19,6 +21,16 @@ from muster.native.library import Error
 from muster.pace import Pace
 
 _SAME_JOB = "all need the same configuration and model"
+
+
+class Wishes(NamedTuple):
+    """A script's own choices for the process group, as torch takes them."""
+
+    backend: str | None = None
+    timeout: timedelta | None = None
+    init_method: str | None = None
+    rank: int = -1
+    world_size: int = -1
 
 
 class Mesh:
@@ -137,17 +149,20 @@ def _leave() -> None:
         dist.destroy_process_group()
 
 
-def _start_group(device: torch.device, identity: Identity, default_port: int) -> None:
-    backend = dist.Backend.default_device_backend_map.get(device.type, "gloo")
-    if identity.n_ranks == 1:
+def _start_group(device: torch.device, identity: Identity, port: int, wishes: Wishes) -> None:
+    backend = wishes.backend or dist.Backend.default_device_backend_map.get(device.type, "gloo")
+    options = wishes._replace(backend=backend)._asdict()
+    if wishes.init_method or wishes.world_size > 1:
+        dist.init_process_group(**options)
+    elif identity.n_ranks == 1:
         # A lone rank needs no group, but its script may well call torch.distributed.
         store = dist.HashStore()  # type: ignore[attr-defined, unused-ignore]
         dist.init_process_group(backend, store=store, rank=0, world_size=1)
     elif "MASTER_ADDR" not in os.environ:
         raise Error("MASTER_ADDR is not set although RANK is; start the script with `muster run`")
     else:
-        os.environ.setdefault("MASTER_PORT", str(default_port))
-        dist.init_process_group(backend)
+        os.environ.setdefault("MASTER_PORT", str(port))
+        dist.init_process_group(**options)
     # Gloo's threads can abort a Python that exits under them. NCCL is left to the script: on a rank
     # that leaves early, its shutdown would wait for peers that are inside a collective.
     if backend == "gloo":
@@ -160,7 +175,12 @@ def _start_group(device: torch.device, identity: Identity, default_port: int) ->
         )
 
 
-def join(params: Iterable[Tensor], may_start_group: bool = True, default_port: int = 29500) -> Mesh:
+def join(
+    params: Iterable[Tensor],
+    may_start_group: bool = True,
+    default_port: int = 29500,
+    wishes: Wishes | None = None,
+) -> Mesh:
     """Finds this rank's device and its peers."""
     if not dist.is_available():
         raise Error("this build of torch has no torch.distributed")
@@ -169,5 +189,5 @@ def join(params: Iterable[Tensor], may_start_group: bool = True, default_port: i
     if not dist.is_initialized():
         if not may_start_group and identity.n_ranks > 1:
             raise Error("dist_init_required is False, but there is no process group yet")
-        _start_group(device.torch_device, identity, default_port)
+        _start_group(device.torch_device, identity, default_port, wishes or Wishes())
     return Mesh(device, identity.local_rank)

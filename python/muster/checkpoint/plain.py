@@ -69,18 +69,28 @@ def save_model(engine: "Engine", folder: Folder, filename: str, omits_frozen: bo
     with mesh.together():
         if path.suffix == ".safetensors":
             raise Error(f"{path} would be torch's format; `muster checkpoint export` writes that")
+    state = gather_model(engine, omits_frozen)
+    with mesh.together():
+        if state is not None:
+            _replace(path, state)
+    return True
+
+
+def gather_model(engine: "Engine", omits_frozen: bool) -> dict[str, Any] | None:
+    """The model's state dict on the host, for rank 0 alone. All ranks call it."""
+    mesh = engine._mesh
+    with mesh.together():
         names = Names(engine.module, engine._holdings)
     state: dict[str, Any] = {}
     for name, param in names.params.items():
         if param.requires_grad or not omits_frozen:
             with GatheredParameters(param):
                 state[name] = param.detach().to("cpu", copy=True) if mesh.rank == 0 else None
-    with mesh.together():
-        if mesh.rank == 0:
-            state |= {name: buffer.detach().cpu() for name, buffer in names.buffers.items()}
-            state |= {alias: state[name] for alias, name in names.aliases.items() if name in state}
-            _replace(path, state | {plain_name(k): value for k, value in names.extras.items()})
-    return True
+    if mesh.rank > 0:
+        return None
+    state |= {name: buffer.detach().cpu() for name, buffer in names.buffers.items()}
+    state |= {alias: state[name] for alias, name in names.aliases.items() if name in state}
+    return state | {plain_name(key): value for key, value in names.extras.items()}
 
 
 def _replace(path: Path, state: dict[str, Any]) -> None:

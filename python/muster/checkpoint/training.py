@@ -9,6 +9,7 @@ from muster.checkpoint.names import Names
 from muster.checkpoint.talk import exchange
 from muster.checkpoint.values import pack, unpack
 from muster.native.library import Error
+from muster.optim.classes import name_rule
 
 if TYPE_CHECKING:
     from muster.engine import Engine
@@ -55,7 +56,7 @@ def record(engine: "Engine", names: Names, extras: dict[str, Any]) -> dict[str, 
             for group in optimizer.param_groups
         ]
         groups = _find_groups(engine, names)
-        records["optimizer"] = {"type": type(optimizer).__name__, "groups": groups, "state": extras}
+        records["optimizer"] = {"type": name_rule(optimizer), "groups": groups, "state": extras}
     if hasattr(scheduler, "state_dict"):
         records["scheduler"] = {"type": type(scheduler).__name__, "state": scheduler.state_dict()}
     return records
@@ -67,7 +68,8 @@ def _name_group(index: int | None) -> str:
 
 def check_optimizer(engine: "Engine", names: Names, saved: Any, keys: set[str]) -> None:
     """``keys`` are those of the saved arrays."""
-    kind, known = type(engine.optimizer).__name__, engine._holdings.state_keys()
+    assert engine.optimizer, "an engine with none loads none"
+    kind, known = name_rule(engine.optimizer), engine._holdings.state_keys()
     if saved is None:
         faults = ["it holds no optimizer's state"]
     elif saved["type"] != kind:

@@ -1,7 +1,7 @@
 """The optimizers' signatures. docs/kernels.md gives their equations."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -177,6 +177,24 @@ _RECIPES: dict[type, recipe.Recipe] = {
     torch.optim.Adagrad: recipe.ADAGRAD,
     torch.optim.SGD: recipe.SGD,
 }
+
+
+_Own = TypeVar("_Own", bound=type[KernelOptimizer])
+
+
+def adopt(kind: _Own) -> _Own:
+    """For a subclass that only spells its arguments another way."""
+    _RECIPES[kind] = kind._recipe
+    return kind
+
+
+def name_rule(optimizer: torch.optim.Optimizer) -> str:
+    """The name under which its state is saved. An adopted class goes by that of its rule."""
+    kind = type(optimizer)
+    if kind not in _RECIPES or not issubclass(kind, KernelOptimizer):
+        return kind.__name__
+    own = next(base for base in kind.__mro__ if base.__module__ == __name__)
+    return "AdamW" if optimizer.defaults.get("decoupled_weight_decay") else own.__name__
 
 
 def find_recipe(optimizer: torch.optim.Optimizer) -> recipe.Recipe | None:

@@ -52,7 +52,9 @@ def assemble(
 
 
 def _final_type(param: Parameter, storage: Storage) -> torch.dtype:
-    is_cast = storage.casts_model and param.dtype in (*TYPES, torch.float64)
+    # bitsandbytes may pack its 4-bit codes into a floating-point type.
+    holds_numbers = param.dtype in (*TYPES, torch.float64) and not hasattr(param, "quant_state")
+    is_cast = storage.casts_model and holds_numbers
     return storage.weight_dtype if is_cast else param.dtype
 
 

@@ -11,6 +11,9 @@ from muster.native.library import Error, encode
 from muster.native.plan import RESIDENT, Storage
 from muster.zero.portion import can_shard
 
+# An attribute by which a module asks to be a leaf.
+LEAF_MARK = "_z3_leaf"
+
 
 class Blocks:
     """``of_param`` has each sharded parameter's block, as the layout counts them."""
@@ -56,6 +59,8 @@ def _find_leaves(model: Module, settings: Settings) -> list[str]:
     classes, suffixes = set(settings.leaf_classes), tuple(settings.leaf_suffixes)
 
     def is_leaf(name: str, module: Module) -> bool:
+        if vars(module).get(LEAF_MARK):
+            return True
         kinds = type(module).__mro__
         spellings = {s for k in kinds for s in (k.__name__, f"{k.__module__}.{k.__qualname__}")}
         return name in settings.leaf_names or name.endswith(suffixes) or bool(classes & spellings)

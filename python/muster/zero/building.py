@@ -14,7 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from muster import mesh as meshes
 from muster.mesh import Mesh
-from muster.native.config import Config, Source
+from muster.native.config import Config, Settings, Source
 from muster.native.library import TYPES, Error
 from muster.zero.portion import (
     Keeper,
@@ -27,7 +27,7 @@ from muster.zero.portion import (
     quietly,
 )
 
-_PRECISIONS = {"bf16": TYPES[1], "fp16": TYPES[2]}
+PRECISIONS = {"bf16": TYPES[1], "fp16": TYPES[2]}
 # Without it, transformers reads all of a model's weights before it hands the first one over.
 _LOAD_IN_TURN = "HF_DEACTIVATE_ASYNC_LOAD"
 _SAME_MODEL = "inside muster.zero.Init all must build and initialise the same model"
@@ -38,6 +38,8 @@ class Init:
 
     The configuration, under either of its names, gives the precision, ``offload_param`` and the
     size below which a parameter stays whole. ``dtype`` and ``remote_device`` win over it."""
+
+    _stands_in = False
 
     def __init__(
         self,
@@ -60,7 +62,7 @@ class Init:
 
     def __enter__(self) -> "Init":
         with contextlib.ExitStack() as stack:
-            if self._is_enabled and _Builder.current is None:
+            if self._is_enabled and Builder.current is None:
                 self._start(stack)
             self._exits.append(stack.pop_all())
         return self
@@ -69,24 +71,29 @@ class Init:
         mesh = meshes.join(())
         with mesh.together():
             source = {"zero_optimization": {"stage": 3}} if self._source is None else self._source
-            settings = Config.load_draft(source, mesh.n_ranks).settings
+            settings = Config.load_draft(source, mesh.n_ranks, self._stands_in).settings
         wants_host = self._remote_device == "cpu" or (
             self._remote_device is None and settings.offloads_params
         )
         offloads = wants_host and not mesh.device.is_host
-        if settings.stage == 3 and (mesh.n_ranks > 1 or offloads):
-            dtype = self._dtype or _PRECISIONS.get(settings.precision)
-            _Builder(mesh, dtype, offloads, settings.persistence_elems).start(stack)
+        if builder := self._make_builder(mesh, settings, offloads):
+            builder.start(stack)
+
+    def _make_builder(self, mesh: Mesh, settings: Settings, offloads: bool) -> "Builder | None":
+        if settings.stage < 3 or (mesh.n_ranks == 1 and not offloads):
+            return None
+        dtype = self._dtype or PRECISIONS.get(settings.precision)
+        return Builder(mesh, dtype, offloads, settings.persistence_elems)
 
     def __exit__(self, *failure: Any) -> None:
         self._exits.pop().__exit__(*failure)
 
 
-class _Builder(Keeper):
+class Builder(Keeper):
     """Only the parameters that were made or used last are whole. Until the end they keep the type
     and the device that they were made with, so that constructors see nothing unusual."""
 
-    current: "_Builder | None" = None
+    current: "Builder | None" = None
 
     def __init__(self, mesh: Mesh, dtype: torch.dtype | None, offloads: bool, small: int) -> None:
         self._mesh = mesh
@@ -108,10 +115,10 @@ class _Builder(Keeper):
         if _LOAD_IN_TURN not in os.environ:
             os.environ[_LOAD_IN_TURN] = "1"
             stack.callback(os.environ.pop, _LOAD_IN_TURN, None)
-        _Builder.current = self
+        Builder.current = self
 
     def _finish(self, kind: Any, *_: Any) -> None:
-        _Builder.current = None
+        Builder.current = None
         if kind is not None:
             return
         self._shard_all_but((), waits_for_views=False)
@@ -135,10 +142,14 @@ class _Builder(Keeper):
     def _take(self, param: Tensor, name: str) -> Tensor:
         if param not in self._seen and can_shard(param) and not find_portion(param):
             self._seen[param] = None
+            self.notice(param)
             if param.numel() > self._small_elems:
                 self._shard_all_but(())
                 self._whole[param] = name
         return param
+
+    def notice(self, param: Tensor) -> None:
+        """Called once for each new parameter."""
 
     def _shard_all_but(self, kept: Sequence[Tensor], waits_for_views: bool = True) -> None:
         spared = set(kept)
@@ -167,7 +178,7 @@ class _Builder(Keeper):
         return True
 
     def summon(self, operands: Sequence[Tensor]) -> None:
-        builder = _Builder.current
+        builder = Builder.current
         if builder is None:
             return
         absent = [p for p in operands if is_absent(p) and portion_of(p).keeper is self]

@@ -46,6 +46,7 @@ class Executor:
         self.sequencer = Sequencer(layout, storage.has_homes, bool(fetcher) and mesh.n_ranks > 1)
         kind = OffloadedGradients if storage.is_offloaded else Gradients
         self._gradients = kind(layout, storage, mesh.device, weights.collectives, mesh.n_ranks)
+        self.gradient_dtype = self._gradients.shards[0].dtype
         self._shards = Shards(weights, self._gradients.shards, storage, mesh.device)
         self.handover = Handover(optimizer, weights, self._shards, config.settings.stage, mesh.rank)
         self.updater = self._choose_updater(config.settings.disk_folder)

@@ -1,5 +1,6 @@
 """Giving an optimizer this rank's spans in place of the model's parameters."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -70,6 +71,10 @@ class Handover:
             return value.clone()
         return torch.empty_like(master).copy_(self._shape(span, span.of(value)))
 
+    def divert_steps(self, update: Callable[[], None]) -> None:
+        """A step that is not the engine's will call that, and then find no gradients itself."""
+        self._gate.on_stray_step = update
+
     def step(self, *closure: Any) -> None:
         if len(self.optimizer.param_groups) != self._n_groups:
             raise Error("the optimizer's groups have changed; add all before muster.initialize")
@@ -82,14 +87,20 @@ class Handover:
             self._gate.is_open = False
 
 
+def _refuse_step() -> None:
+    raise Error("this optimizer belongs to an engine; call engine.step(), not its step()")
+
+
 class _Gate:
     """A step that is not the engine's would find no gradients, and silently do nothing."""
 
-    is_open = False
+    def __init__(self) -> None:
+        self.is_open = False
+        self.on_stray_step: Callable[[], None] = _refuse_step
 
     def __call__(self, *_: Any) -> None:
         if not self.is_open:
-            raise Error("this optimizer belongs to an engine; call engine.step(), not its step()")
+            self.on_stray_step()
 
 
 def is_handed_over(optimizer: Optimizer) -> bool:

@@ -38,6 +38,10 @@ class Keeper:
         """Whether its parameters may be cast or moved while they are absent."""
         return False
 
+    def gathers_for_copies(self) -> bool:
+        """Whether all ranks can be expected to deep-copy the same absent parameters."""
+        return False
+
     def summon(self, operands: Sequence[Tensor]) -> None:
         """Makes its own among them whole, if all ranks can be expected to ask for that."""
 
@@ -304,6 +308,9 @@ class ShardedParameter(Parameter):
         return f"Sharded parameter of shape {tuple(self.shape)} and {self.dtype}"
 
     def __deepcopy__(self, memo: Any) -> Any:
+        if (portion := find_portion(self)) and portion.keeper.gathers_for_copies():
+            portion.mesh.require_same(portion.describe(), SAME_PARAMS)
+            return Parameter(portion.read(), self.requires_grad)
         return _use(lambda whole: whole.__deepcopy__(memo), [self], {})
 
     def __reduce_ex__(self, protocol: Any) -> Any:

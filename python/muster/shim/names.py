@@ -1,0 +1,57 @@
+"""Each module of ``deepspeed``: the adapters that it draws on, and the names that it takes from
+each. ``*`` is an adapter's ``__all__``."""
+
+_ZERO = {"zero": "GatheredParameters Init ZeroParamStatus register_external_parameter"}
+_COMM = {"comm": "*"}
+_CHECKPOINTING = {"checkpointing": "*"}
+_ACCELERATOR = {"accelerator": "get_accelerator"}
+_LOGS = {"logs": "log_dist logger"}
+_ENGINE = {"engine": "DeepSpeedEngine"}
+
+_BELOW: dict[str, dict[str, str]] = {
+    "accelerator": _ACCELERATOR,
+    "accelerator.real_accelerator": _ACCELERATOR,
+    "checkpoint": {},
+    "checkpoint.utils": {"tensors": "clone_tensors_for_torch_save"},
+    "checkpointing": _CHECKPOINTING,
+    "comm": _COMM,
+    "comm.comm": _COMM,
+    "constants": {"comm": "TORCH_DISTRIBUTED_DEFAULT_PORT"},
+    "launcher": {},
+    "launcher.runner": {"runner": "*"},
+    "ops": {},
+    "ops.adagrad": {"optimizers": "DeepSpeedCPUAdagrad"},
+    "ops.adam": {"optimizers": "DeepSpeedCPUAdam FusedAdam"},
+    "ops.adam.cpu_adam": {"optimizers": "DeepSpeedCPUAdam"},
+    "ops.adam.fused_adam": {"optimizers": "FusedAdam"},
+    "ops.lamb": {"optimizers": "FusedLamb"},
+    "ops.lion": {"optimizers": "DeepSpeedCPULion FusedLion"},
+    "ops.op_builder": {"builders": "*"},
+    "runtime": {},
+    "runtime.activation_checkpointing": {},
+    "runtime.activation_checkpointing.checkpointing": _CHECKPOINTING,
+    "runtime.base_optimizer": {"optimizers": "DeepSpeedOptimizer"},
+    "runtime.dataloader": {"loaders": "RepeatingLoader"},
+    "runtime.engine": _ENGINE,
+    "runtime.lr_schedules": {"schedules": "*"},
+    "runtime.utils": {"logs": "see_memory_usage", "tensors": "move_to_device"},
+    "runtime.zero": _ZERO,
+    "runtime.zero.partition_parameters": {"zero": "*"},
+    "utils": {**_LOGS, "fragments": "*", "leaves": "*", "loaders": "RepeatingLoader"},
+    "utils.logging": _LOGS,
+    "utils.tensor_fragment": {"fragments": "*"},
+    "utils.zero_to_fp32": {"fp32": "*"},
+    "zero": _ZERO,
+}
+
+MODULES = {
+    "deepspeed": {
+        **_ACCELERATOR,
+        **_ENGINE,
+        **_LOGS,
+        "comm": "init_distributed",
+        "start": "add_config_arguments initialize",
+        "version": "__version__ __version_major__ __version_minor__ __version_patch__",
+    },
+    **{f"deepspeed.{name}": row for name, row in _BELOW.items()},
+}
