@@ -14,6 +14,9 @@ JOBS=$(env -u OMP_NUM_THREADS nproc)
 SKIPPED=77
 export VENV PYTHON
 
+# make spends a third of a build on itself. A folder that is configured keeps its generator.
+! command -v ninja >/dev/null || export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
+
 say() { printf '==> %s\n' "$*"; }
 
 die() {
@@ -74,5 +77,7 @@ list_sources() {
 source scripts/lib/system.sh
 # shellcheck source=scripts/lib/conda.sh
 source scripts/lib/conda.sh
+# shellcheck source=scripts/lib/uv.sh
+source scripts/lib/uv.sh
 # shellcheck source=scripts/lib/python.sh
 source scripts/lib/python.sh

@@ -11,7 +11,7 @@ conda_environment() {
     }
     say "installing ${*:2} into $prefix"
     rm -rf "$prefix"
-    quietly micromamba create --yes --prefix "$prefix" --override-channels \
+    quietly micromamba create --yes --no-pyc --prefix "$prefix" --override-channels \
         --channel conda-forge "${@:2}" && touch "$prefix/.complete"
 }
 

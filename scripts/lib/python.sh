@@ -40,6 +40,7 @@ need_environment() {
 }
 
 # pip_install PREFIX ARG... holds a torch that is there at its version, so pip cannot replace it.
+# uv is blind to the packages of a base environment, so it serves only where there is no torch.
 pip_install() {
     local pin
     pin=$("$1/bin/python" - <<'PYTHON'
@@ -56,18 +57,42 @@ else:
     print(f"torch=={version}")
 PYTHON
     )
-    local install=("$1/bin/python" -m pip install --disable-pip-version-check "${@:2}")
+    # Most modules of torch and transformers are never imported. Python compiles the others once.
+    local install=("$1/bin/python" -m pip install --disable-pip-version-check --no-compile "${@:2}")
     if [[ -n $pin ]]; then
         quietly "${install[@]}" "$pin"
     else
-        # The download of torch takes minutes, so it is shown.
-        "${install[@]}"
+        # The download of torch may take minutes, so it is shown.
+        try_uv_install "$@" || "${install[@]}"
     fi
 }
 
 hash_sources() {
     find CMakeLists.txt pyproject.toml cmake include src python -type f ! -name '*.pyc' -print0 |
         sort -z | xargs -0 sha256sum | sha256sum
+}
+
+# build_wheel leaves in build/wheel an sdist of these very sources, and a wheel made from that.
+build_wheel() {
+    local stamp=$BUILD/wheel/sources sources
+    sources=$(hash_sources)
+    [[ ! -f $stamp || $(<"$stamp") != "$sources" ]] || return 0
+    rm -rf "$BUILD/wheel"
+    pip_install "$VENV" "$(requirements_of build)"
+    quietly "$VENV/bin/python" -m build --outdir "$BUILD/wheel" .
+    echo "$sources" >"$stamp"
+}
+
+# requirements_of 'NAME|NAME...' prints those lines of the test extra.
+requirements_of() { grep -oE "\"($1)[<=>][^\"]*\"" pyproject.toml | tr -d '"'; }
+
+# The tests run against the very wheel that test-wheel examines, which spares a build.
+install_wheel() {
+    build_wheel
+    local wheels=("$BUILD"/wheel/*.whl)
+    # pip would keep what has the same version.
+    quietly "$VENV/bin/python" -m pip uninstall --yes muster-runtime
+    pip_install "$VENV" "${wheels[0]}[test]"
 }
 
 install_muster() {
@@ -82,8 +107,11 @@ install_muster() {
         return
     fi
     say "installing muster into $VENV"
-    # Most modules of torch and transformers are never imported. Python compiles the others once.
-    pip_install "$VENV" --no-compile ".[$1]"
+    if [[ $1 == test ]]; then
+        install_wheel
+    else
+        pip_install "$VENV" ".[$1]"
+    fi
     echo "$sources" >"$stamp"
     # The other extra still holds, if it was installed from the same sources.
     grep -lZF "$sources" "$VENV"/.muster-* | xargs -0 touch

@@ -14,6 +14,7 @@ has_package() {
     libc6-dev-arm64-cross) CC=aarch64-linux-gnu-gcc has_header stdio.h ;;
     slurmctld | slurmd) [[ -x /usr/sbin/$1 ]] ;;
     slurm-client) [[ -x /usr/bin/srun ]] ;;
+    ninja-build) have ninja ;;
     munge) [[ -x /usr/sbin/munged ]] ;;
     iproute2) PATH=$PATH:/usr/sbin:/sbin have ip ;;
     openssh-server) [[ -x /usr/sbin/sshd ]] ;;
@@ -42,8 +43,11 @@ apt_get() {
 }
 
 apt_install() {
+    local stamp=$BUILD/apt-updated
     # One broken source makes the update fail, though the others may serve.
-    apt_get update || true
+    if [[ -z $(find "$stamp" -mmin -20 2>/dev/null) ]] && apt_get update; then
+        touch "$stamp"
+    fi
     apt_get install --yes --no-install-recommends "$@"
 }
 
