@@ -1,9 +1,11 @@
+import contextlib
 import os
 import sys
 from pathlib import Path
 
 import pytest
 
+from support.forks import ForkedRanks, Parent
 from support.ranks import Ranks
 
 # The program of the environment under test, whether or not that is activated.
@@ -20,8 +22,15 @@ def muster_home(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def ranks():
-    """ranks(n) is a job of n ranks on the CPU, which tests share."""
-    jobs = {n_ranks: Ranks(n_ranks) for n_ranks in (1, 2, 3)}
-    yield jobs.__getitem__
-    for job in jobs.values():
-        job.close()
+    """ranks(n) is a job of n ranks on the CPU, which tests share.
+
+    Its ranks are forked, but with THOROUGH set `muster run` starts them.
+    """
+    # With one parent, all ranks would hash strings alike, and so walk a set in the same order.
+    parents = [Parent(), Parent()]
+    thorough = os.environ.get("THOROUGH")
+    jobs = {n: Ranks(n) if thorough else ForkedRanks(n, parents) for n in (1, 2, 3)}
+    with contextlib.ExitStack() as stack:
+        for closable in [*parents, *jobs.values()]:
+            stack.callback(closable.close)
+        yield jobs.__getitem__

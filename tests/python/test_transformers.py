@@ -1,6 +1,7 @@
 """Stage 3 and each offload on models from transformers, against one process of plain PyTorch."""
 
 import contextlib
+import os
 
 import pytest
 import torch
@@ -68,18 +69,24 @@ def follow(family, offload, reentrant, backend):
             torch.testing.assert_close(model.state_dict(), plain.state_dict(), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("n_ranks", [1, 2, 3])
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(
-    ("offload", "reentrant", "backend"),
-    [
-        (False, None, None),
-        (False, True, None),
-        ("disk", False, None),
-        # On a CPU, offload to the host changes nothing.
-        ("params+cpu", None, "nccl"),
-    ],
-)
+WAYS = [
+    (False, None, None),
+    (False, True, None),
+    ("disk", False, None),
+    # On a CPU, offload to the host changes nothing.
+    ("params+cpu", None, "nccl"),
+]
+# Any two of a family, a way and a number of ranks meet. With THOROUGH set, all three do.
+RUNS = [
+    (n_ranks, family, *way)
+    for n_ranks in (1, 2, 3)
+    for i, family in enumerate(FAMILIES)
+    for j, way in enumerate(WAYS)
+    if (i + j - n_ranks) % 3 == 0 or os.environ.get("THOROUGH")
+]
+
+
+@pytest.mark.parametrize(("n_ranks", "family", "offload", "reentrant", "backend"), RUNS)
 def test_follows_plain_pytorch(ranks, n_ranks, family, offload, reentrant, backend):
     ranks(n_ranks).run(follow, family, offload, reentrant, backend)
 

@@ -108,7 +108,7 @@ def _wait_site():
     site, frame = [], sys._getframe()
     while frame:
         if frame.f_code.co_filename.startswith(PACKAGE):
-            name = Path(frame.f_code.co_filename).name
+            name = frame.f_code.co_filename.rpartition("/")[2]
             site.append(f"{name}:{frame.f_lineno}")
             if name not in ("device.py", "collectives.py"):
                 break
@@ -235,6 +235,11 @@ class Double(TorchDispatchMode):
         self._copies_in_flight = []
         self.device = DoubleDevice(self)
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        """Nothing is compiled here, and torch's guard against that slows every operator."""
+        return False
+
     def watch(self, tensor, kind="device"):
         if (key := _key(tensor)) not in self._memories:
             self._memories[key] = Memory(tensor, kind)
@@ -261,13 +266,15 @@ class Double(TorchDispatchMode):
 
     def _land(self, is_due):
         due = [copy for copy in self._copies_in_flight if is_due(*copy[:2])]
+        if not due:
+            return
         self._copies_in_flight = [c for c in self._copies_in_flight if not is_due(*c[:2])]
         with _disable_current_modes():
             for destination, _, values in due:
                 destination.data.copy_(values)
 
     def land_awaited_copies(self):
-        self._land(lambda _, clock: not clock - self.host.clock)
+        self._land(lambda _, clock: clock <= self.host.clock)
 
     def _copy_across(self, destination, source, non_blocking=False):
         host = destination if self.is_host(destination) else source

@@ -21,6 +21,12 @@ class RankError(AssertionError):
     pass
 
 
+def rank_environment():
+    path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": path, "PYTHON_EXEC": sys.executable}
+    return environment | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
+
 class Ranks:
     """Started by `muster run`; started afresh after a failure, which may have left them apart."""
 
@@ -31,19 +37,16 @@ class Ranks:
         self._links = []
 
     def _start(self):
-        path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
-        environment = {**os.environ, "PYTHONPATH": path, "PYTHON_EXEC": sys.executable}
-        environment.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
         with tempfile.TemporaryDirectory() as folder, Listener(f"{folder}/socket") as listener:
             listener._listener._socket.settimeout(DEADLINE_S)
-            command = ["muster", "run", "-n", str(self.n_ranks), "--share-gpus"]
-            self._launcher = subprocess.Popen(
-                [*command, "-m", "support.ranks", listener.address, self._backend],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-            )
+            self._launcher = self._launch(listener.address)
             links = [listener.accept() for _ in range(self.n_ranks)]
         self._links = sorted(links, key=lambda link: link.recv())
+
+    def _launch(self, address):
+        command = ["muster", "run", "-n", str(self.n_ranks), "--share-gpus"]
+        command += ["-m", "support.ranks", address, self._backend]
+        return subprocess.Popen(command, env=rank_environment(), stdin=subprocess.DEVNULL)
 
     def run(self, function, *args, **kwargs):
         """Each rank's result."""
@@ -81,14 +84,15 @@ class Ranks:
         assert status == 0 or not gently, f"the ranks ended with status {status}"
 
 
-def _serve(address, backend):
+def serve(address, backend, meeting=None):
     import torch.distributed as dist
 
     link = Client(address)
     link.send(int(os.environ["RANK"]))
     # With no backend named, muster starts the group.
     if backend:
-        dist.init_process_group(backend)
+        place = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
+        dist.init_process_group(backend, meeting, **place)
     while True:
         try:
             function, args, kwargs = link.recv()
@@ -105,4 +109,4 @@ def _serve(address, backend):
 
 
 if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+    serve(*sys.argv[1:])
