@@ -5,8 +5,8 @@ VENV ?= .venv
 PYTHON ?= python3
 export VENV PYTHON
 
-# Three run at a time, so the longest come first.
-PARTS := python cluster shim install fuzz variants dist wheel c lint launcher
+# Four run at a time. The longest come first, and the shortest fill the end.
+PARTS := python cluster shim c launcher wheel lint fuzz variants dist install
 PART_TARGETS := $(addprefix test-,$(PARTS))
 
 .PHONY: help demo dist test $(PART_TARGETS) test-gpu bench fuzz kills format clean
