@@ -13,7 +13,7 @@ import pytest
 
 import images
 from cluster import FIRST, SECOND
-from launcher_jobs import MUSTER, PATIENCE_S, eventually
+from launcher_jobs import MUSTER, PATIENCE_S, eventually, muster
 
 AWKWARD = ["two words", "it's", 'a "b"', "$HOME", "`uname`", "$(uname)", "a\nb", "a\\nb", "", "*"]
 AWKWARD += ["--nv", "é", "\\u000A", os.fsdecode(b"\xff")]
@@ -93,6 +93,21 @@ def test_a_rank_has_the_image_s_python_and_start_up_and_the_host_s_muster(start,
     assert rank["data"]
     assert rank["muster"].endswith("site-packages/muster/__init__.py")
     assert not rank["has_hjson"]
+
+
+def test_the_shim_is_on_in_a_sandbox_that_is_shut_off(image, tmp_path, tmp_path_factory):
+    (tmp_path / "job.py").write_text(
+        "import importlib.metadata, os, sys\n"
+        "print(importlib.metadata.version('deepspeed'), os.environ['LOCAL_SIZE'], *sys.argv[1:])\n"
+        "os.execvp('ds_report', ['ds_report', '--hide_operator_status'])\n"
+    )
+    env = {"PATH": os.environ["PATH"], "MUSTER_HOME": str(tmp_path_factory.mktemp("home"))}
+    flags = ["--include", "localhost:0", "--no-label", *image.flags("--containall")]
+    result = muster(
+        "deepspeed", *flags, "job.py", "a", program=images.MUSTER, cwd=tmp_path, env=env
+    )
+    assert result.returncode == 0, result.stderr
+    assert re.match(r"\S+\+muster 1 --local_rank=0 a\nmuster \S+ is standing in", result.stdout)
 
 
 def test_arguments_and_variables_arrive_unchanged(start, tmp_path):

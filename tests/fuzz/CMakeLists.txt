@@ -15,3 +15,8 @@ foreach(source ${sources})
     add_test(NAME ${target} COMMAND ${target} ${seeds})
   endif()
 endforeach()
+
+# The program is no library, so its readers of flags are built again.
+file(GLOB readers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cli/*flags.c)
+target_sources(fuzz_flags PRIVATE ${readers})
+target_link_libraries(fuzz_flags muster_shim)

@@ -43,6 +43,20 @@ static void check_hosts(const char *path, const char *filter)
     hostfile_clear(&rest);
 }
 
+/* What is included strictly is included alike where any slot will do. */
+static void check_any_slot(const char *path, const char *filter)
+{
+    hostfile strict = {0}, lax = {0};
+    muster_error err;
+    if (hostfile_read(path, &strict, NULL) == 0 && hostfile_read(path, &lax, NULL) == 0) {
+        bool is_included = has_worked(hostfile_include_any(&lax, filter, &err), &err);
+        if (hostfile_include(&strict, filter, NULL) == 0)
+            HOLDS(is_included && count_slots(&lax) == count_slots(&strict));
+    }
+    hostfile_clear(&strict);
+    hostfile_clear(&lax);
+}
+
 static void check_variables(const char *path)
 {
     word_list variables = {0};
@@ -66,6 +80,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
     check_hosts(path, text_view(&filter));
+    check_any_slot(path, text_view(&filter));
     check_variables(path);
     close(fd);
     text_clear(&filter);

@@ -1,95 +1,16 @@
 """Where ranks go: --dry-run, hostfiles, GPUs, cores and caches. No other host is reached."""
 
-import json
 import os
-import re
-import shlex
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from launcher_jobs import MUSTER, environment, muster, write_script
+from launcher_jobs import MUSTER
+from launcher_user import CACHES, User, column, read_rank
 
 HOSTS = "w0 slots=2\nw1 slots=4\nw2 slots=1\n"
-CACHES = [
-    "TORCH_EXTENSIONS_DIR",
-    "TRITON_CACHE_DIR",
-    "MIOPEN_USER_DB_PATH",
-    "MIOPEN_CUSTOM_CACHE_DIR",
-]
-UNSET = [
-    *CACHES,
-    "TRITON_HOME",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "XDG_CACHE_HOME",
-    "DS_ENV_FILE",
-    *(name for name in os.environ if name.startswith("SLURM")),
-    *(f"{vendor}_VISIBLE_DEVICES" for vendor in ("HIP", "ROCR")),
-]
-TELL = """
-import json
-say(json.dumps([RANK, sorted(os.sched_getaffinity(0)), dict(os.environ), sys.argv[1:]]))
-"""
-
-
-@dataclass
-class Rank:
-    host: str
-    gpu: str
-    cores: str
-    variables: dict[str, str]
-    command: list[str]
-
-
-class User:
-    """Works in a folder that is also their home and TMPDIR."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self.launcher = [MUSTER]
-        self.variables = dict.fromkeys(UNSET) | {"HOME": folder, "TMPDIR": folder}
-        self.script = write_script(folder, TELL)
-
-    def put(self, name, contents=""):
-        path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(contents.encode())
-        return name
-
-    def run(self, *flags, args=(), **variables):
-        program, *before = self.launcher
-        env = environment(**self.variables | variables)
-        words = [*before, "run", *flags, self.script, *args]
-        return muster(*words, program=program, cwd=self.folder, env=env)
-
-    def succeed(self, *flags, **options):
-        result = self.run(*flags, **options)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
-
-    def plan(self, *flags, **options):
-        blocks = self.succeed("--dry-run", *flags, **options).split("\n\n")[1:]
-        return [read_rank(number, block) for number, block in enumerate(blocks)]
-
-    def observe(self, *flags, **options):
-        """Each real rank's number, cores, variables and arguments."""
-        return sorted(map(json.loads, self.succeed("--no-label", *flags, **options).splitlines()))
-
-
-def read_rank(number, block):
-    place, variables, command = block.splitlines()
-    host, gpu, cores = re.fullmatch(
-        rf"rank {number}  host (\S+)  gpu (.+)  cores (\S+)", place
-    ).groups()
-    pairs = (word.split("=", 1) for word in shlex.split(variables)[1:])
-    return Rank(host, gpu, cores, dict(pairs), shlex.split(command)[1:])
-
-
-def column(ranks, name):
-    return " ".join(rank.variables.get(name, "-") for rank in ranks)
 
 
 @pytest.fixture
@@ -260,3 +181,19 @@ def test_more_ranks_than_gpus_must_be_asked_for(user):
     assert result.returncode != 0
     assert "would run 3 ranks, but they see only 2 GPUs" in result.stderr
     assert [rank.gpu[0] for rank in user.plan("-n", 3, "--share-gpus")] == ["0", "1", "0"]
+
+
+@pytest.mark.usefixtures("near")
+def test_deepspeeds_ranks_see_only_the_gpus_in_use(user):
+    def places(*flags, **variables):
+        return [rank.gpu[-8:-6] for rank in user.plan(*flags, **variables)]
+
+    user.command = "deepspeed"
+    assert column(user.plan(), "CUDA_VISIBLE_DEVICES") == "0,1 0,1"
+    assert column(user.plan("--num_gpus", 1), "CUDA_VISIBLE_DEVICES") == "0"
+    assert places("--num_gpus", 1, ROCR_VISIBLE_DEVICES="1,0") == ["02"]
+    assert places("--num_gpus", 1, ROCR_VISIBLE_DEVICES="0,1", HIP_VISIBLE_DEVICES=1) == ["02"]
+    assert places("--exclude", "localhost:0", CUDA_VISIBLE_DEVICES=0) == ["02"]
+    assert places("--include", "localhost", CUDA_VISIBLE_DEVICES=0) == ["01", "02"]
+    assert "has no slot 2" in user.run("--include", "localhost:2").stderr
+    assert "use --num_gpus 2" in user.run("--num_gpus", 3).stderr

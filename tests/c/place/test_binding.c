@@ -173,6 +173,27 @@ TEST(every_allowed_core_goes_to_exactly_one_rank)
     }
 }
 
+TEST(shares_need_no_gpu_but_a_core_each)
+{
+    put_processors((processors){8, 8, 4, 4, true});
+    expect(BINDING_SHARES, "0-15", "0-2,8-10 3-5,11-13 6-7,14-15");
+    expect_refusal(BINDING_SHARES, "1,9", "2 ranks cannot each be bound to their own of 1 core;");
+    put_gpus("10");
+    expect(BINDING_SHARES, "0-7", "4-7 0-3");
+}
+
+TEST(a_list_of_cores_is_read_strictly)
+{
+    cpus allowed = cpus_parse("0-7"), expected = cpus_parse("1,3-5");
+    assert_int_equal(binding_keep_cores("3-5, 1", &allowed, &err), 0);
+    assert_true(cpus_equal(&allowed, &expected));
+    assert_int_equal(binding_keep_cores("1-3", &allowed, &err), -1);
+    assert_contains(err.message, "names core 2, but this job may use only 1,3-5");
+    const char *const bad[] = {"", "1,", ",1", "1-", "-1", "2-1", "1 2", "1-2-3", "a", "4096"};
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
+        require(binding_read_cores(bad[i], &allowed, &err) < 0, "%s\n", bad[i]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -185,6 +206,8 @@ int main(void)
         ON_NEW_HARDWARE(without_gpus_nothing_is_bound),
         ON_NEW_HARDWARE(torchruns_modes_give_torchruns_cores),
         ON_NEW_HARDWARE(every_allowed_core_goes_to_exactly_one_rank),
+        ON_NEW_HARDWARE(shares_need_no_gpu_but_a_core_each),
+        cmocka_unit_test(a_list_of_cores_is_read_strictly),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

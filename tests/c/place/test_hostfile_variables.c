@@ -87,6 +87,21 @@ TEST(the_file_here_overrides_the_one_at_home)
     expect("A=here", "!DS_ENV_FILE: 'none' does not exist here or in the home folder");
 }
 
+/* Accelerate appends its environment at every start. */
+TEST(a_file_may_repeat_itself_but_not_set_without_end)
+{
+    enter();
+    text repeats = {0}, others = {0};
+    for (int i = 0; i < 3000; i++) {
+        text_format(&repeats, "B=%0100d\nA=%d\n", i, i);
+        text_format(&others, "A%d=\n", i);
+    }
+    expect(text_view(&repeats), "2999");
+    expect(text_view(&others), "!the limit is 2048 variables");
+    text_clear(&repeats);
+    text_clear(&others);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -94,6 +109,7 @@ int main(void)
         ON_A_NEW_ROOT(paths_are_expanded),
         ON_A_NEW_ROOT(a_bad_line_is_named_without_its_value),
         ON_A_NEW_ROOT(the_file_here_overrides_the_one_at_home),
+        ON_A_NEW_ROOT(a_file_may_repeat_itself_but_not_set_without_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
