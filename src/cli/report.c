@@ -5,13 +5,11 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "launch/printing.h"
 
 void report_finding(const finding *f)
 {
-    text lines = {0};
-    finding_render(f, &lines);
-    fputs(text_view(&lines), stderr);
-    text_clear(&lines);
+    printing_say_finding(NULL, f);
 }
 
 int report_usage(const muster_error *err, const char *fix)

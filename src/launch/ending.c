@@ -75,7 +75,7 @@ static void explain_time_limit(leader *l)
     l->verdict = limit;
 }
 
-/* Returns whether to requeue. SIGTERM may as well come from scancel, which must end the job. */
+/* Returns whether to requeue. */
 static bool consult_slurm(leader *l)
 {
     bool may_requeue = l->job->requeues && is_cut_short(l);
@@ -87,8 +87,8 @@ static bool consult_slurm(leader *l)
         l->verdict.cause != CAUSE_UNKNOWN && l->verdict.cause != CAUSE_NODE_FAILURE;
     if (state == SLURM_TIMED_OUT && may_be_limit && !is_own_failure)
         explain_time_limit(l);
-    return may_requeue && (state == SLURM_RUNNING || state == SLURM_TIMED_OUT ||
-                           (state == SLURM_UNKNOWN && !l->stop_signal));
+    return may_requeue &&
+           scheduler_should_requeue(state, l->stop_signal ? CUT_BY_SIGNAL : CUT_BY_WARNING);
 }
 
 static void warn_of_survivors(leader *l)

@@ -88,14 +88,11 @@ static void serve_signals(follower *f)
 static void serve(follower *f)
 {
     struct pollfd polls[2 * CHANNEL_N_POLLS + 2] = {
-        [CHANNEL_N_POLLS] = {.fd = -1},
-        {.fd = -1},
-        {f->front->signal_fd, POLLIN, 0},
+        [2 * CHANNEL_N_POLLS] = {f->front->signal_fd, POLLIN, 0},
         {f->console ? console_fd(f->console) : -1, POLLIN, 0},
     };
     channel_prepare(f->leader, polls);
-    if (f->supervisor)
-        channel_prepare(f->supervisor, polls + CHANNEL_N_POLLS);
+    channel_prepare(f->supervisor, polls + CHANNEL_N_POLLS);
     poll(polls, ARRAY_LENGTH(polls), TICK_MS);
     serve_signals(f);
     if (polls[ARRAY_LENGTH(polls) - 1].revents)
@@ -162,7 +159,8 @@ int follower_run(const job *j, front *fr, channel *leader, follower_manner manne
     channel_close(f.supervisor);
     front_close(fr);
     channel_close(leader);
-    if (is_cut_short && manner.tells_loss && j->requeues && scheduler_ask() == SLURM_TIMED_OUT)
+    if (is_cut_short && manner.tells_loss && j->requeues &&
+        scheduler_should_requeue(scheduler_ask(), CUT_WITH_LEADER_LOST))
         scheduler_requeue(NULL);
     printing_say(f.console, text_view(&f.last_words));
     printing_finish(f.console, fr, -1);

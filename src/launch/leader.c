@@ -30,15 +30,6 @@ void leader_tell(leader *l, const finding *f)
         finding_write_json(f, &l->earlier);
 }
 
-static struct pollfd *prepare(const channel *c, struct pollfd *next)
-{
-    for (int i = 0; i < CHANNEL_N_POLLS; i++)
-        next[i] = (struct pollfd){.fd = -1};
-    if (c)
-        channel_prepare(c, next);
-    return next + CHANNEL_N_POLLS;
-}
-
 /* poll() refuses more entries than the process may have files, unused ones included. The array has
  * room for a second copy. */
 static void poll_used(struct pollfd *polls, int n_polls, int timeout_ms)
@@ -62,10 +53,10 @@ static void await_events(const leader *l, struct pollfd *polls)
     polls[POLL_GATE] = (struct pollfd){l->gate ? gate_fd(l->gate) : -1, POLLIN, 0};
     polls[POLL_CONSOLE] = (struct pollfd){l->console ? console_fd(l->console) : -1, POLLIN, 0};
     struct pollfd *next = polls + N_OWN_POLLS;
-    for (int i = 0; i < l->n_members; i++)
-        next = prepare(l->members[i].channel, next);
-    for (int i = 0; i < l->n_callers; i++)
-        next = prepare(l->callers[i].channel, next);
+    for (int i = 0; i < l->n_members; i++, next += CHANNEL_N_POLLS)
+        channel_prepare(l->members[i].channel, next);
+    for (int i = 0; i < l->n_callers; i++, next += CHANNEL_N_POLLS)
+        channel_prepare(l->callers[i].channel, next);
     int64_t left_ms = min_i64(TICK_MS, l->job->stall_ms / 8);
     if (l->deadline_ms && !l->suspend_ms)
         left_ms = min_i64(left_ms, max_i64(l->deadline_ms - clock_now_ms(), 0));

@@ -73,6 +73,14 @@ slurm_state scheduler_ask(void)
     return strstr(state, "JobState=RUNNING") ? SLURM_RUNNING : SLURM_ENDING;
 }
 
+/* SIGTERM may as well come from scancel, which must end the job. So the less muster has seen for
+ * itself, the more plainly Slurm must say that time is up. */
+bool scheduler_should_requeue(slurm_state state, cut_kind cut)
+{
+    return state == SLURM_TIMED_OUT || (state == SLURM_RUNNING && cut != CUT_WITH_LEADER_LOST) ||
+           (state == SLURM_UNKNOWN && cut == CUT_BY_WARNING);
+}
+
 int scheduler_requeue(muster_error *err)
 {
     char said[MAX_SAID_BYTES];

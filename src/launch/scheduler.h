@@ -2,6 +2,8 @@
 #ifndef MUSTER_LAUNCH_SCHEDULER_H
 #define MUSTER_LAUNCH_SCHEDULER_H
 
+#include <stdbool.h>
+
 #include "muster.h"
 
 enum {
@@ -15,9 +17,18 @@ typedef enum {
     SLURM_ENDING, /* cancelled, preempted, or requeued already */
 } slurm_state;
 
+/* How a job in which no rank failed was cut short. */
+typedef enum {
+    CUT_BY_WARNING, /* the ranks left by themselves */
+    CUT_BY_SIGNAL,
+    CUT_WITH_LEADER_LOST,
+} cut_kind;
+
 /* The job as squeue shows it, or "" outside one. An array's own id is also that of one of its
  * tasks, and would stand for all; so a task is named as in 12_3. */
 void scheduler_name_job(char out[SCHEDULER_ID_SIZE]);
+
+bool scheduler_should_requeue(slurm_state state, cut_kind cut);
 
 /* Both block, for some seconds at most. */
 slurm_state scheduler_ask(void);

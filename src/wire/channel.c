@@ -235,9 +235,10 @@ static bool is_backed_up(const channel *c)
 
 void channel_prepare(const channel *c, struct pollfd out[CHANNEL_N_POLLS])
 {
-    bool is_reading = !c->ending && !is_backed_up(c);
+    bool is_reading = c && !c->ending && !is_backed_up(c);
+    bool is_writing = c && queue_count(&c->out) > 0;
     out[0] = (struct pollfd){.fd = is_reading ? c->in_fd : -1, .events = POLLIN};
-    out[1] = (struct pollfd){.fd = queue_count(&c->out) > 0 ? c->out_fd : -1, .events = POLLOUT};
+    out[1] = (struct pollfd){.fd = is_writing ? c->out_fd : -1, .events = POLLOUT};
 }
 
 static void check_peer(channel *c)

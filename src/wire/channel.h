@@ -36,7 +36,8 @@ void channel_send(channel *c, int kind, const text *body);
 void channel_forward(channel *c, const packet *p);
 
 /* Fills in what to poll for. An entry that is not needed gets the descriptor -1. Reading
- * pauses while a MiB of messages waits to be received, which holds the peer back. */
+ * pauses while a MiB of messages waits to be received, which holds the peer back. NULL needs none.
+ */
 void channel_prepare(const channel *c, struct pollfd out[CHANNEL_N_POLLS]);
 
 /* Reads a bounded amount and writes, as the entries allow. Call it after every poll(), and at least
