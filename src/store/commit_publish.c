@@ -10,6 +10,7 @@
 #include "base/array.h"
 #include "base/error.h"
 #include "store/debris.h"
+#include "store/deepspeed.h"
 #include "store/io.h"
 #include "store/manifest_json.h"
 #include "store/tags.h"
@@ -141,6 +142,22 @@ static int publish(const save_site *site, bool moves_latest, const manifest *m, 
     return status;
 }
 
+/* Left in the tag, they would be what DeepSpeed loads from it. */
+static void part_from_deepspeed(const save_site *site, text *warning)
+{
+    const char *gap = warning->n_bytes > 0 ? "; " : "";
+    shown tag = show_in(site->path, site->head.tag);
+    text name = {0};
+    int cause = deepspeed_set_aside(site->folder, site->head.tag, &name) ? errno : 0;
+    if (name.n_bytes > 0 && cause)
+        text_format(warning, "%sDeepSpeed's files in %s could not all be moved to %s: %s", gap,
+                    tag.string, show(text_view(&name)).string, strerror(cause));
+    else if (name.n_bytes > 0)
+        text_format(warning, "%sDeepSpeed's checkpoint in %s is kept, under the tag \"%s\"", gap,
+                    tag.string, show(text_view(&name)).string);
+    text_clear(&name);
+}
+
 static void tidy(const save_site *site, int64_t n_kept, text *warning)
 {
     muster_error cause = {""};
@@ -164,6 +181,7 @@ int commit_publish(const save_site *site, const save_options *options, manifest 
         commit_check_tag(site->folder, site->path, site->head.tag, err) ||
         fill_head(site, options, m, err) || publish(site, options->moves_latest, m, err))
         return -1;
+    part_from_deepspeed(site, warning);
     tidy(site, options->n_kept, warning);
     return 0;
 }

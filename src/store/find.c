@@ -39,7 +39,6 @@ static int refuse_absent(int fd, const char *folder, const char *tag, bool is_la
     int cause = tags_list(fd, &list) ? errno : 0;
     name_tags(&list, &names);
     shown others = show(list.n_tags > 0 ? text_view(&names) : "none");
-    bool is_deepspeed = list.n_tags > 0 && list.tags[0].kind == TAG_DEEPSPEED;
     text_clear(&names);
     free(list.tags);
     if (cause)
@@ -49,9 +48,6 @@ static int refuse_absent(int fd, const char *folder, const char *tag, bool is_la
                     is_latest ? ", which its file " NAME_LATEST " names" : "", others.string);
     if (list.n_tags == 0)
         return 0;
-    if (is_deepspeed)
-        return FAIL(err, "%s holds DeepSpeed checkpoints (%s), which muster does not read",
-                    show(folder).string, others.string);
     return FAIL(err,
                 "%s is missing, though there are checkpoints beside it (%s): it was lost, or they "
                 "were saved with save_latest=False. Name the tag to load, or write it into that "
@@ -108,6 +104,15 @@ static bool is_sound(const char *folder, const tag_facts *t)
     return is_so;
 }
 
+static bool has_deepspeeds(const tag_list *list)
+{
+    for (int64_t i = 0; i < list->n_tags; i++) {
+        if (list->tags[i].kind == TAG_DEEPSPEED)
+            return true;
+    }
+    return false;
+}
+
 int muster_checkpoint_advise(const char *folder, char **advice, muster_error *err)
 {
     text home = {0};
@@ -124,6 +129,9 @@ int muster_checkpoint_advise(const char *folder, char **advice, muster_error *er
         text_format(&words,
                     "the newest sound checkpoint in %s has the tag \"%s\" (step %" PRId64 ")",
                     show(text_view(&home)).string, list.tags[i].name, list.tags[i].head.step);
+    else if (has_deepspeeds(&list))
+        text_format(&words, "DeepSpeed's checkpoints in %s are checked only as they are loaded",
+                    show(text_view(&home)).string);
     else
         text_format(&words, "there is no sound checkpoint in %s", show(text_view(&home)).string);
     free(list.tags);

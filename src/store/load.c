@@ -9,10 +9,10 @@
 #include "base/error.h"
 #include "kernel/kernel.h"
 #include "store/checkpoint.h"
+#include "store/deepspeed.h"
 #include "store/io.h"
 #include "store/manifest_json.h"
 #include "store/shard.h"
-#include "store/tags.h"
 
 enum {
     MAX_OPEN_SHARDS = 64
@@ -47,12 +47,6 @@ static int read_manifest(muster_checkpoint *c, muster_error *err)
             return 0;
         error_format(&cause, "is not valid: %s", cause.message);
     }
-    if (tag_inspect(c->folder, ".").kind == TAG_DEEPSPEED)
-        return FAIL(
-            err,
-            "%s is a DeepSpeed checkpoint, which muster does not read; get its weights with "
-            "DeepSpeed's zero_to_fp32.py, and load them into the model",
-            show(c->path).string);
     return FAIL(err, "%s %s", show_in(c->path, NAME_MANIFEST).string, cause.message);
 }
 
@@ -63,6 +57,15 @@ static int fill(muster_checkpoint *c, const char *path, muster_error *err)
     c->folder = io_open_folder(AT_FDCWD, path, true);
     if (c->folder < 0)
         return FAIL(err, "cannot open %s: %s", show(path).string, strerror(errno));
+    int is_deepspeeds = muster_deepspeed_recognise(path, err);
+    if (is_deepspeeds < 0)
+        return -1;
+    if (is_deepspeeds)
+        return FAIL(err,
+                    "%s is a DeepSpeed checkpoint, which only Python reads: "
+                    "engine.load_checkpoint(DIR) resumes from it, and muster.load_state_dict(DIR) "
+                    "gives its weights",
+                    show(path).string);
     c->path = strdup(path);
     if (!c->path)
         return FAIL_MEMORY(err);

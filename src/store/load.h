@@ -42,6 +42,21 @@ MUSTER_BINDING int muster_checkpoint_match(const muster_checkpoint *checkpoint,
                                            const tensor_spec *model, int64_t n_tensors,
                                            bool is_strict, int64_t *found, muster_error *err);
 
+/* The model's tensors in a checkpoint that has no manifest, each name once. */
+typedef struct {
+    const char *path; /* for messages */
+    tensor_spec *tensors;
+    int64_t n_tensors;
+    const char *const *aliases; /* in pairs: a tied tensor's other name, and its listed one */
+    int64_t n_aliases;
+    bool omits_frozen;
+} tensor_listing;
+
+/* As muster_checkpoint_match(). */
+MUSTER_BINDING int muster_listing_match(const tensor_listing *saved, const tensor_spec *model,
+                                        int64_t n_tensors, bool is_strict, int64_t *found,
+                                        muster_error *err);
+
 /* Checks the size and the header of this rank's share of the shards, so that between them the ranks
  * notice any that is missing, cut short or of another save, whether they need it or not. */
 MUSTER_BINDING int muster_checkpoint_survey(muster_checkpoint *checkpoint, int64_t rank,

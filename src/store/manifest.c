@@ -289,6 +289,17 @@ static int compare_aliases(const void *a, const void *b)
     return strcmp(((const stored_alias *)a)->name, ((const stored_alias *)b)->name);
 }
 
+int manifest_sort_aliases(manifest *m, muster_error *err)
+{
+    if (m->n_aliases > 0)
+        qsort(m->aliases, (size_t)m->n_aliases, sizeof *m->aliases, compare_aliases);
+    for (int64_t i = 1; i < m->n_aliases; i++) {
+        if (compare_aliases(&m->aliases[i - 1], &m->aliases[i]) == 0)
+            return FAIL(err, "the alias \"%s\" is given twice", show(m->aliases[i].name).string);
+    }
+    return 0;
+}
+
 int manifest_complete(manifest *m, muster_error *err)
 {
     for (int64_t i = 0; i < max_i64(m->n_shards, m->head.n_ranks); i++) {
@@ -305,13 +316,7 @@ int manifest_complete(manifest *m, muster_error *err)
         if (n_bytes > SAFETENSORS_MAX_SIZE)
             return FAIL(err, "the tensors are beyond the limit of 2^56 bytes");
     }
-    if (m->n_aliases > 0)
-        qsort(m->aliases, (size_t)m->n_aliases, sizeof *m->aliases, compare_aliases);
-    for (int64_t i = 1; i < m->n_aliases; i++) {
-        if (compare_aliases(&m->aliases[i - 1], &m->aliases[i]) == 0)
-            return FAIL(err, "the alias \"%s\" is given twice", show(m->aliases[i].name).string);
-    }
-    return 0;
+    return manifest_sort_aliases(m, err);
 }
 
 int64_t manifest_resolve(const manifest *m, const char *name)

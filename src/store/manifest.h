@@ -84,11 +84,14 @@ int manifest_add_alias(manifest *m, const char *name, const char *target, muster
 /* Adds another's shards, tensors and runs. */
 int manifest_merge(manifest *m, const manifest *part, muster_error *err);
 
+/* Fails if one is given twice. */
+int manifest_sort_aliases(manifest *m, muster_error *err);
+
 /* Sorts runs and aliases, and checks that the manifest is whole: a shard for each rank, every
  * element in exactly one piece, no alias twice. */
 int manifest_complete(manifest *m, muster_error *err);
 
-/* In a whole manifest: the index of the model's tensor with that name or alias, or -1. */
+/* With aliases sorted: the index of the model's tensor with that name or alias, or -1. */
 int64_t manifest_resolve(const manifest *m, const char *name);
 
 /* The first tensor that is not finite, or NULL. */

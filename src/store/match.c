@@ -45,10 +45,9 @@ static void compare_shapes(const stored_tensor *t, const tensor_spec *spec, tall
                     shape_show(spec->shape, spec->n_dims).string);
 }
 
-int muster_checkpoint_match(const muster_checkpoint *checkpoint, const tensor_spec *model,
-                            int64_t n_tensors, bool is_strict, int64_t *found, muster_error *err)
+static int match(const manifest *m, const char *path, const tensor_spec *model, int64_t n_tensors,
+                 bool is_strict, int64_t *found, muster_error *err)
 {
-    const manifest *m = checkpoint_get_manifest(checkpoint);
     bool *is_used = array_create(m->n_tensors, sizeof *is_used);
     if (!is_used)
         return FAIL_MEMORY(err);
@@ -78,9 +77,31 @@ int muster_checkpoint_match(const muster_checkpoint *checkpoint, const tensor_sp
     bool is_foreign = reshaped.count > 0 || (names_differ && !has_common);
     int status = 0;
     if (is_foreign || (is_strict && names_differ))
-        status = FAIL(err, "%s is the checkpoint of another model; %s%s",
-                      show(checkpoint_get_path(checkpoint)).string, text_view(&faults),
+        status = FAIL(err, "%s is the checkpoint of another model; %s%s", show(path).string,
+                      text_view(&faults),
                       is_foreign ? "" : ". Pass load_module_strict=False to load what they share");
     text_clear(&faults);
     return status;
+}
+
+int muster_checkpoint_match(const muster_checkpoint *checkpoint, const tensor_spec *model,
+                            int64_t n_tensors, bool is_strict, int64_t *found, muster_error *err)
+{
+    return match(checkpoint_get_manifest(checkpoint), checkpoint_get_path(checkpoint), model,
+                 n_tensors, is_strict, found, err);
+}
+
+int muster_listing_match(const tensor_listing *saved, const tensor_spec *model, int64_t n_tensors,
+                         bool is_strict, int64_t *found, muster_error *err)
+{
+    manifest m = {.head.omits_frozen = saved->omits_frozen};
+    int status = 0;
+    for (int64_t i = 0; status == 0 && i < saved->n_tensors; i++)
+        status = manifest_add_tensor(&m, &saved->tensors[i], err) < 0 ? -1 : 0;
+    for (int64_t i = 0; status == 0 && i < saved->n_aliases; i++)
+        status = manifest_add_alias(&m, saved->aliases[2 * i], saved->aliases[2 * i + 1], err);
+    bool failed = status || manifest_sort_aliases(&m, err) ||
+                  match(&m, saved->path, model, n_tensors, is_strict, found, err);
+    manifest_clear(&m);
+    return failed ? -1 : 0;
 }

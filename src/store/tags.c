@@ -10,18 +10,13 @@
 #include "base/array.h"
 #include "base/encoding.h"
 #include "base/error.h"
+#include "store/deepspeed.h"
 #include "store/io.h"
 #include "store/manifest_json.h"
 
 enum {
     MAX_LATEST_BYTES = 4096
 };
-
-static bool ends_with(const char *name, const char *end)
-{
-    size_t n_bytes = strlen(name);
-    return n_bytes >= strlen(end) && strcmp(name + n_bytes - strlen(end), end) == 0;
-}
 
 /* Shards whose save still has a stage were on their way in or out. */
 static tag_kind judge_by_names(int folder, int tag)
@@ -34,7 +29,7 @@ static tag_kind judge_by_names(int folder, int tag)
         uint64_t id;
         if (name_is_shard(name, &id) && !io_exists(folder, name_stage(id).string))
             kind = TAG_UNREADABLE;
-        else if (ends_with(name, "model_states.pt") || ends_with(name, "optim_states.pt"))
+        else if (deepspeed_is_its_file(name))
             kind = TAG_DEEPSPEED;
     }
     io_listing_clear(&files);

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import datetime
 import enum
 import json
 import math
@@ -65,13 +66,15 @@ def test_nested_values_keep_their_types(value):
             np.array(["a"]),
         ],
         [np.float64(0.1), np.float32(0.1), np.bool_(True), np.datetime64("2020-01-02")],
+        [np.array([None]), np.dtype("f4"), datetime.timedelta(1), range(3), 1j],
+        collections.defaultdict(list, a=[torch.ones(2)]),
     ],
 )
-def test_the_usual_objects_need_no_pickle(value):
+def test_the_usual_objects_need_no_leave_to_be_unpickled(value):
     assert repr(round_trip(value)) == repr((value, []))
 
 
-@pytest.mark.parametrize("value", [Point(1, 2), Colour.RED, np.array([None]), np.dtype("f4")])
+@pytest.mark.parametrize("value", [Point(1, 2), Colour.RED, np.random.SeedSequence(1)])
 def test_anything_else_is_unpickled_only_on_request(value):
     state = {"a": [0, value]}
     found, pickled = round_trip(state, allows_pickle=True)

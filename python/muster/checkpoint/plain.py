@@ -1,18 +1,23 @@
 """Plain state dicts: from a checkpoint, and from a running engine to one file."""
 
+import contextlib
+import functools
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from muster.checkpoint import talk
+from muster.checkpoint import talk, unpickling
 from muster.checkpoint.folders import resolve_folder
+from muster.checkpoint.imported.files import Files, open_tag
+from muster.checkpoint.imported.tensors import Tensors
 from muster.checkpoint.names import Names, plain_name
 from muster.checkpoint.values import unpack
 from muster.native import store
 from muster.native.library import Error
-from muster.native.store import Checkpoint, Folder, Role
+from muster.native.store import Folder, Role
 from muster.zero.gathered import GatheredParameters
 
 if TYPE_CHECKING:
@@ -32,26 +37,45 @@ def load_state_dict(
         raise Error(
             f"dtype is {dtype!r}; use a floating-point type such as torch.bfloat16, or None"
         )
+    with opening_model(dir, tag, allow_pickle) as model:
+        state = {}
+        for entry in model.entries:
+            casts = entry.role is not Role.BUFFER and entry.dtype.is_floating_point
+            state[entry.name] = model.read(entry).to(dtype if casts and dtype else entry.dtype)
+    state |= {alias: state[name] for alias, name in model.aliases.items()}
+    return state | model.take_extras()
+
+
+class SavedModel:
+    """The state dict in a checkpoint of either kind. ``entries`` has each tensor once."""
+
+    def __init__(self, path: str, allows_pickle: bool) -> None:
+        opened = open_tag(path, allows_pickle)
+        source = Tensors(opened) if isinstance(opened, Files) else opened
+        roles = Role.WEIGHT, Role.FROZEN, Role.BUFFER
+        self.entries = [entry for entry in source.entries if entry.role in roles]
+        self.aliases = source.aliases
+        self.read = source.read
+        self.take_extras: Callable[[], dict[str, Any]] = dict
+        place = f"extra_state of {path}"
+        if isinstance(source, Tensors):
+            self.take_extras = functools.partial(unpickling.take, source.extras, place)
+        elif record := source.get(Role.STATE, "extra_state"):
+            packed = source.read_bytes(record)
+            self.take_extras = functools.partial(unpack, packed, place, allows_pickle)
+
+
+@contextlib.contextmanager
+def opening_model(dir: Folder, tag: str | None, allows_pickle: bool) -> Iterator[SavedModel]:
+    """A refusal, also within the block, says which checkpoint would load."""
     folder = resolve_folder(dir)
     try:
-        path = store.find(folder, tag)
-        state, packed = _read_model(Checkpoint(path), dtype) if path else ({}, b"")
+        if path := store.find(folder, tag):
+            yield SavedModel(path, allows_pickle)
+            return
     except Error as error:
         raise Error(f"{error}; {store.advise(folder)}") from None
-    if path is None:
-        raise Error(f"there is no checkpoint in {folder}")
-    return state | (unpack(packed, f"extra_state of {path}", allow_pickle) if packed else {})
-
-
-def _read_model(checkpoint: Checkpoint, dtype: torch.dtype | None) -> tuple[dict[str, Any], bytes]:
-    state = {}
-    for entry in checkpoint.entries:
-        if entry.role in (Role.WEIGHT, Role.FROZEN, Role.BUFFER):
-            casts = entry.role is not Role.BUFFER and entry.dtype.is_floating_point
-            state[entry.name] = checkpoint.read(entry).to(dtype if casts and dtype else entry.dtype)
-    state |= {alias: state[name] for alias, name in checkpoint.aliases.items()}
-    extras = checkpoint.get(Role.STATE, "extra_state")
-    return state, checkpoint.read_bytes(extras) if extras else b""
+    raise Error(f"there is no checkpoint in {folder}")
 
 
 def save_model(engine: "Engine", folder: Folder, filename: str, omits_frozen: bool) -> bool:
@@ -72,7 +96,7 @@ def save_model(engine: "Engine", folder: Folder, filename: str, omits_frozen: bo
     state = gather_model(engine, omits_frozen)
     with mesh.together():
         if state is not None:
-            _replace(path, state)
+            replace_file(path, state)
     return True
 
 
@@ -93,7 +117,7 @@ def gather_model(engine: "Engine", omits_frozen: bool) -> dict[str, Any] | None:
     return state | {plain_name(key): value for key, value in names.extras.items()}
 
 
-def _replace(path: Path, state: dict[str, Any]) -> None:
+def replace_file(path: Path, state: dict[str, Any]) -> None:
     """So that a failure leaves the earlier file whole."""
     draft = path.with_name(f".{path.name}.unfinished")
     try:

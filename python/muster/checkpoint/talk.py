@@ -53,9 +53,14 @@ def digest(tensor: Tensor) -> int:
 
 def find_alike(mesh: Mesh, digests: Sequence[int]) -> list[bool]:
     """For each digest, whether all ranks have the same."""
-    mine = torch.tensor([digests, [-value for value in digests]], device="cpu")
-    highest, negated_lowest = mesh.combine(mine, dist.ReduceOp.MAX)
-    return torch.eq(highest, -negated_lowest).tolist()
+    return find_alike_among(mesh, [[value] for value in digests])
+
+
+def find_alike_among(mesh: Mesh, lists: Sequence[Sequence[int]]) -> list[bool]:
+    """The same, where a rank has any number of digests for each place."""
+    bounds = [(max(values, default=0), -min(values, default=2**62)) for values in lists]
+    highest, negated_lowest = mesh.combine(torch.tensor(bounds, device="cpu"), dist.ReduceOp.MAX).T
+    return torch.le(highest, -negated_lowest).tolist()
 
 
 def require_same(mesh: Mesh, facts: Mapping[str, object], advice: str) -> None:

@@ -4,18 +4,22 @@ checkpoint, checked against an engine, and put back."""
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from muster.checkpoint.names import Names
-from muster.checkpoint.talk import exchange
+from muster.checkpoint.talk import as_tensor, digest, exchange, find_alike_among, warn
 from muster.checkpoint.values import pack, unpack
 from muster.native.library import Error
 from muster.optim.classes import name_rule
+from muster.zero import blockwise
+from muster.zero.holdings import Holding
 
 if TYPE_CHECKING:
     from muster.engine import Engine
 
 # They describe this job's layout or its device, and not the training.
-_LOCAL_KEYS = ("params", "param_names", "shard", "foreach", "fused", "capturable")
+LOCAL_KEYS = ("params", "param_names", "shard", "foreach", "fused", "capturable")
+AFRESH = "pass load_optimizer_states=False to start that state afresh"
 UNFINISHED = "in the middle of an accumulation, whose gradients so far no checkpoint holds"
 
 
@@ -24,19 +28,64 @@ def _find_groups(engine: "Engine", names: Names) -> dict[str, int]:
     return {names.of(param): holdings.group_of[name] for name, param in holdings.trained.items()}
 
 
-def gather_extras(engine: "Engine", names: Names) -> dict[str, Any]:
-    """The optimizer's state for each parameter, without its arrays. All ranks call it."""
+def _is_bulky(value: Any) -> bool:
+    return any(isinstance(leaf, Tensor) and leaf.numel() > 1 for leaf in tree_leaves(value))
+
+
+def _list_discordant(engine: "Engine", names: Names, parts: list[tuple[Holding, Any]]) -> list[str]:
+    """The parameters whose parts differ in their extras, so that none can stand for all."""
     holdings, mesh = engine._holdings, engine._mesh
-    is_sharded = engine.zero_optimization_stage() > 0 and mesh.n_ranks > 1
+    found: dict[str, list[int]] = {name: [] for name in holdings.trained}
     with mesh.together():
-        extras = holdings.state_extras()
-        firsts = (h for h in holdings.weights() if h.offset == 0 and h.name in extras)
-        mine = {names.of(holding.param): extras[holding.name] for holding in firsts}
-        packed = pack(mine, "optimizer.state")[0] if is_sharded else b""
-    if not is_sharded:
-        return mine
-    parts = [unpack(part, "optimizer.state", allows_pickle=True) for part in exchange(mesh, packed)]
-    return {name: extra for part in parts for name, extra in part.items()}
+        for held, extra in parts:
+            found[held.name].append(digest(as_tensor(pack(extra, "optimizer.state")[0])))
+    alike = find_alike_among(mesh, list(found.values()))
+    params = holdings.trained.values()
+    return [names.of(param) for param, is_alike in zip(params, alike, strict=True) if not is_alike]
+
+
+def gather_extras(engine: "Engine", names: Names) -> dict[str, Any]:
+    """What the optimizer's record says of its state without its arrays. All ranks call it."""
+    mesh, stage = engine._mesh, engine.zero_optimization_stage()
+    is_sharded = stage > 0 and mesh.n_ranks > 1
+    with mesh.together():
+        parts = list(engine._holdings.state_extras())
+        state = {names.of(held.param): extra for held, extra in parts if held.offset == 0}
+        cut = [names.of(h.param) for h, _ in parts if h.offset == 0 and h.n_elems < h.param.numel()]
+        packed = pack((state, cut), "optimizer.state")[0] if is_sharded else b""
+    if is_sharded:
+        shares = [unpack(p, "optimizer.state", allows_pickle=True) for p in exchange(mesh, packed)]
+        state = {name: extra for share, _ in shares for name, extra in share.items()}
+        cut = [name for _, share in shares for name in share]
+    is_clients = stage > 0 and engine.optimizer and engine._holdings.state_keys() is None
+    lost = _list_discordant(engine, names, parts) if is_clients else []
+    if lost and mesh.rank == 0:
+        warn(f"{_explain_loss(lost[0], state)}; loading will need load_optimizer_states=False")
+    common = {key for name in cut for key, value in state[name].items() if _is_bulky(value)}
+    return {"state": state, "lost": lost, "common": sorted(common, key=str)}
+
+
+def _explain_loss(name: str, state: dict[str, Any]) -> str:
+    keys = ", ".join(repr(key) for key in state.get(name, ()) if key != "step")
+    return (
+        f"the optimizer's state {keys} of {name!r} cannot be cut by element, and is not saved whole"
+    )
+
+
+def check_extras(engine: "Engine", names: Names, saved: dict[str, Any], was_sharded: bool) -> None:
+    """Every part of a parameter gets the same extras, which is wrong for those that describe it."""
+    state = saved["state"]
+    faults = [_explain_loss(name, state) for name in saved.get("lost", ())]
+    # A save that has no such list has kept the first part's extras, unchecked.
+    is_doubtful = was_sharded and "lost" not in saved
+    for held, _ in engine._holdings.state_extras():
+        name, is_cut = names.of(held.param), held.n_elems < held.param.numel()
+        for key, value in state.get(name, {}).items() if is_cut or is_doubtful else ():
+            is_handled = blockwise.is_blockwise(engine.optimizer) or key in saved.get("common", ())
+            if _is_bulky(value) and not is_handled:
+                faults.append(f"the optimizer's state {key!r} of {name!r} cannot be cut by element")
+    if faults:
+        raise Error(f"{faults[0]}; {AFRESH}")
 
 
 def record(engine: "Engine", names: Names, extras: dict[str, Any]) -> dict[str, Any]:
@@ -52,11 +101,11 @@ def record(engine: "Engine", names: Names, extras: dict[str, Any]) -> dict[str, 
     }
     if optimizer is not None:
         records["groups"] = [
-            {key: value for key, value in group.items() if key not in _LOCAL_KEYS}
+            {key: value for key, value in group.items() if key not in LOCAL_KEYS}
             for group in optimizer.param_groups
         ]
         groups = _find_groups(engine, names)
-        records["optimizer"] = {"type": name_rule(optimizer), "groups": groups, "state": extras}
+        records["optimizer"] = {"type": name_rule(optimizer), "groups": groups, **extras}
     if hasattr(scheduler, "state_dict"):
         records["scheduler"] = {"type": type(scheduler).__name__, "state": scheduler.state_dict()}
     return records
@@ -84,7 +133,7 @@ def check_optimizer(engine: "Engine", names: Names, saved: Any, keys: set[str]) 
         strange = [] if known is None else sorted(keys - set(known))
         faults += [f"it holds {key!r}, which this engine's {kind} does not keep" for key in strange]
     if faults:
-        raise Error(f"{faults[0]}; pass load_optimizer_states=False to start that state afresh")
+        raise Error(f"{faults[0]}; {AFRESH}")
 
 
 def check_scheduler(engine: "Engine", saved: Any, groups: list[Any]) -> None:

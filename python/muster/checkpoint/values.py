@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from muster.checkpoint import unpickling
 from muster.native.library import Error
 
 _SEQUENCES = {"tuple": tuple, "set": set, "frozenset": frozenset, "size": torch.Size}
@@ -46,7 +47,8 @@ def is_dense(value: Any) -> bool:
 
 
 def pack(value: Any, place: str) -> tuple[bytes, list[str]]:
-    """A line of JSON, then the bytes that it refers to; and the places that needed pickle."""
+    """A line of JSON, then the bytes that it refers to; and the places that will need leave to be
+    unpickled."""
     encoder = _Encoder()
     try:
         line = json.dumps(encoder.encode(value, place), separators=(",", ":"))
@@ -113,7 +115,10 @@ class _Encoder:
             pickled = pickle.dumps(value, protocol=4)
         except Exception as error:
             raise Error(f"{what}, cannot be saved: {error}") from None
-        self.pickled.append(what)
+        try:
+            unpickling.loads(pickled, allows_all=False)
+        except Exception:
+            self.pickled.append(what)
         return {"pickle": [what, self._put(pickled)]}
 
 
@@ -154,12 +159,10 @@ class _Decoder:
         return numpy.frombuffer(self._get(extent), dtype).reshape(shape)
 
     def _unpickle(self, what: str, extent: list[int]) -> Any:
-        if not self._allows_pickle:
-            raise Error(
-                f"{ascii(what)[1:-1]}, is pickled, and unpickling can run any code; "
-                "if you trust this checkpoint, pass allow_pickle=True"
-            )
-        return pickle.loads(self._get(extent))
+        try:
+            return unpickling.loads(self._get(extent), self._allows_pickle)
+        except Error as error:
+            raise Error(f"{ascii(what)[1:-1]}, is pickled: {error}") from None
 
 
 _OTHERS: dict[str, Callable[[_Decoder, Any], Any]] = {

@@ -23,6 +23,7 @@ from muster.native.library import (
     create,
     encode,
     fetch_string,
+    strings,
 )
 
 Folder = str | os.PathLike[str]
@@ -100,6 +101,19 @@ class _Options(Structure):
     )
 
 
+class _Listing(Structure):
+    c_name = "tensor_listing"
+    _fields_ = (
+        ("path", c_char_p),
+        ("tensors", POINTER(_Spec)),
+        ("n_tensors", c_int64),
+        ("aliases", POINTER(c_char_p)),
+        ("n_aliases", c_int64),
+        ("omits_frozen", c_bool),
+    )
+
+
+_MODEL = POINTER(_Spec), c_int64, c_bool, POINTER(c_int64)
 _RANGE = c_void_p, c_int64, c_int64, c_int64
 _prepare = Fallible("muster_save_prepare", c_char_p, c_char_p, OUT)
 _open_save = Fallible("muster_save_open", c_char_p, c_char_p, c_char_p, c_int64, c_int64, OUT)
@@ -115,9 +129,9 @@ _advise = Fallible("muster_checkpoint_advise", c_char_p, OUT)
 _open = Fallible("muster_checkpoint_open", c_char_p, OUT)
 _free = Function("muster_checkpoint_free", None, c_void_p)
 _manifest = Function("muster_checkpoint_manifest", c_char_p, c_void_p)
-_match = Fallible(
-    "muster_checkpoint_match", c_void_p, POINTER(_Spec), c_int64, c_bool, POINTER(c_int64)
-)
+_match = Fallible("muster_checkpoint_match", c_void_p, *_MODEL)
+_match_listing = Fallible("muster_listing_match", POINTER(_Listing), *_MODEL)
+_recognise = Fallible("muster_deepspeed_recognise", c_char_p)
 _survey = Fallible("muster_checkpoint_survey", c_void_p, c_int64, c_int64)
 _verify = Fallible("muster_checkpoint_verify", *_RANGE)
 _read = Fallible("muster_checkpoint_read", *_RANGE, c_char_p, c_void_p)
@@ -145,6 +159,10 @@ def _spec(entry: Entry) -> _Spec:
         len(entry.shape),
         (c_int64 * len(entry.shape))(*entry.shape),
     )
+
+
+def _specs(entries: Sequence[Entry]) -> "ctypes.Array[_Spec]":
+    return (_Spec * len(entries))(*map(_spec, entries))
 
 
 def _address(tensor: torch.Tensor) -> int:
@@ -226,6 +244,27 @@ def advise(folder: Folder) -> str:
     return fetch_string(_advise, _path(folder))
 
 
+def is_deepspeeds(path: Folder) -> bool:
+    """Of a tag's folder. Raises for the kinds of DeepSpeed's checkpoints that cannot be loaded."""
+    return bool(_recognise(_path(path)))
+
+
+def match(
+    path: Folder,
+    saved: Sequence[Entry],
+    aliases: Mapping[str, str],
+    omits_frozen: bool,
+    model: Sequence[Entry],
+    strict: bool,
+) -> list[Entry | None]:
+    """As ``Checkpoint.match``, for a checkpoint that has no manifest."""
+    pairs = strings([name for pair in aliases.items() for name in pair])
+    listing = _Listing(_path(path), _specs(saved), len(saved), pairs, len(aliases), omits_frozen)
+    found = (c_int64 * len(model))()
+    _match_listing(listing, _specs(model), len(model), strict, found)
+    return [None if index < 0 else saved[index] for index in found]
+
+
 class Checkpoint:
     """A tag's folder, as find() gave it. Ranks that have opened the same save have the same id."""
 
@@ -257,9 +296,8 @@ class Checkpoint:
 
     def match(self, model: Sequence[Entry], strict: bool) -> list[Entry | None]:
         """What holds each of a model's weights and buffers. Give a tied one only once."""
-        specs = [_spec(entry) for entry in model]
-        found = (c_int64 * len(specs))()
-        _match(self._handle, (_Spec * len(specs))(*specs), len(specs), strict, found)
+        found = (c_int64 * len(model))()
+        _match(self._handle, _specs(model), len(model), strict, found)
         return [None if index < 0 else self.entries[index] for index in found]
 
     def survey(self, rank: int, n_ranks: int) -> None:

@@ -13,6 +13,8 @@ from torch.utils._pytree import tree_map_only
 
 from muster.mesh import Mesh
 from muster.model import Roster
+from muster.native.blocks import Coded
+from muster.zero import blockwise
 from muster.zero.executor import Executor
 from muster.zero.fetcher import Fetcher
 from muster.zero.portion import find_portion
@@ -41,6 +43,7 @@ class Holdings:
         self, roster: Roster, executor: Executor | None, fetcher: Fetcher | None, mesh: Mesh
     ) -> None:
         self.trained, self.others = roster.trained, roster.others
+        self.members = roster.groups  # the optimizer's parameters in its order, frozen ones too
         self.group_of = {name: roster.groups[param] for name, param in roster.trained.items()}
         self._executor = executor
         self._fetcher = fetcher
@@ -97,12 +100,17 @@ class Holdings:
                     yield self._of_span(span, key, torch.float32, read, write)
             else:
                 for key, value in self._split_entry(span)[0].items():
-                    yield self._of_span(span, key, value.dtype, *_access(value))
+                    if isinstance(value, Coded):
+                        yield self._of_span(span, key, torch.float32, value.read, value.write)
+                    else:
+                        yield self._of_span(span, key, value.dtype, *_access(value))
 
-    def _split_entry(self, span: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    def _split_entry(self, span: int) -> tuple[dict[str, Any], dict[str, Any]]:
         assert self._executor
         master = self._executor.handover.masters[span]
         entry = self._executor.handover.optimizer.state.get(master, {})
+        if blockwise.is_blockwise(self._executor.handover.optimizer):
+            return blockwise.split(entry, master.dim())
         arrays = {
             key: value
             for key, value in entry.items()
@@ -114,9 +122,10 @@ class Holdings:
         assert self._executor
         return self._executor.weights.names[int(self._executor.layout.spans[span].param)]
 
-    def state_extras(self) -> dict[str, dict[str, Any]]:
-        """The rest of its state, such as "step", for each parameter with a part here."""
-        return {self._name_of(span): self._split_entry(span)[1] for span in self._spans()}
+    def state_extras(self) -> Iterator[tuple[Holding, dict[str, Any]]]:
+        """The rest of its state, such as "step", with each holding of a trained weight."""
+        for span, held in zip(self._spans(), self.weights(), strict=False):
+            yield held, self._split_entry(span)[1]
 
     def reset_state(
         self,
@@ -136,6 +145,11 @@ class Holdings:
             for span in self._spans():
                 for key in set(updater.state.keys) - set(arrays.get(self._name_of(span), ())):
                     updater.state.fill(span, key, updater.state.initial_value(span))
+            return
+        if blockwise.is_blockwise(handover.optimizer):
+            names = zip(handover.masters, map(self._name_of, self._spans()), strict=True)
+            stepped = {master: extras.get(name, {}) for master, name in names if arrays.get(name)}
+            blockwise.start_state(handover.optimizer, stepped)
             return
         for span, master in enumerate(handover.masters):
             group = handover.optimizer.param_groups[handover.groups[span]]

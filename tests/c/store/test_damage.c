@@ -202,7 +202,7 @@ TEST(a_deepspeed_checkpoint_is_called_one)
 {
     assert_int_equal(mkdir("ck", 0777) || mkdir("ck/global_step9", 0777), 0);
     put_file("ck/global_step9/mp_rank_00_model_states.pt", "PK");
-    FAILS(sample_load(NULL), "holds DeepSpeed checkpoints");
+    FAILS(sample_load(NULL), "ck/latest is missing, though there are checkpoints");
     put_file("ck/latest", "global_step9");
     FAILS(sample_load(NULL), "ck/global_step9 is a DeepSpeed checkpoint");
     SUCCEEDS(sample_save_with("t", 1, (save_options){.moves_latest = true, .n_kept = 1}));
