@@ -96,7 +96,10 @@ static int check_slurm(const site_request *r, muster_error *err)
 /* Turns *r into what site_find() is to look for, among the hosts that s->file has. */
 static int choose_way(site_request *r, const deepspeed_hosts *d, site *s, muster_error *err)
 {
-    r->n_nodes = r->n_nodes ? r->n_nodes : s->file.count;
+    if (!r->n_nodes) {
+        r->n_nodes = s->file.count;
+        r->nodes_flag = "the hostfile's number of hosts";
+    }
     r->is_standalone = r->n_nodes == 1 && (!d->is_forced || d->is_by_hand);
     if (r->is_standalone)
         return 0;

@@ -153,6 +153,13 @@ def test_refusals(user, flags, message):
     assert message in result.stderr
 
 
+def test_a_slurm_job_must_have_the_hostfiles_nodes_and_is_not_filtered(user):
+    flags = ["-H", "hosts", "--launcher", "slurm"]
+    result = user.run(*flags, **SLURM | {"SLURM_JOB_NODELIST": "w0"})
+    assert "the hostfile's number of hosts is 2, but the Slurm job has 1" in result.stderr
+    assert "leave out --exclude" in user.run(*flags, "-e", "w1:0", **SLURM).stderr
+
+
 def test_a_missing_hostfile_is_a_warning(user):
     result = user.run("--hostfile", "None", "--dry-run")
     assert (result.returncode, result.stderr.count("there is no hostfile 'None'")) == (0, 1)
