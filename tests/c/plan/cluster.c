@@ -79,6 +79,7 @@ static bool is_legal(const process *p, int event)
 {
     bool in_backward = p->latest == EVENT_BEGIN || p->latest == EVENT_GRADIENT;
     bool is_settled = p->latest == EVENT_SETTLE || p->latest == EVENT_REPEAT;
+    bool is_pending = p->latest == EVENT_END || p->latest == EVENT_RESUME;
     switch (event) {
     case EVENT_BEGIN:
         return p->latest != EVENT_GRADIENT && !is_settled;
@@ -86,14 +87,15 @@ static bool is_legal(const process *p, int event)
     case EVENT_END:
         return in_backward;
     case EVENT_SETTLE:
-        return p->latest == EVENT_END;
+        return is_pending;
     case EVENT_REPEAT:
         return is_settled;
     case EVENT_UPDATE:
     case EVENT_SKIP:
+    case EVENT_RESUME:
         return is_settled && p->memory.held_elems == 0;
     case EVENT_DISCARD:
-        return in_backward || p->latest == EVENT_END;
+        return in_backward || is_pending;
     default:
         return false;
     }
@@ -109,7 +111,7 @@ static void expect_refused(process *p, int event, int64_t argument)
 
 static void try_illegal_events(process *p)
 {
-    for (int event = EVENT_BEGIN; event <= EVENT_DISCARD + 1; event++) {
+    for (int event = EVENT_BEGIN; event <= EVENT_RESUME + 1; event++) {
         if (!is_legal(p, event))
             expect_refused(p, event, 0);
     }
@@ -276,6 +278,8 @@ int64_t cluster_step(cluster *c, sequencer_event ending)
         rank_check_shards(&c->processes[i].memory);
 
     run_event(c, ending);
+    if (ending == EVENT_RESUME)
+        return n_late;
     for (int64_t i = 0; i < c->job.n_ranks; i++)
         rank_end_update(&c->processes[i].memory, ending);
     forget_sums(c);

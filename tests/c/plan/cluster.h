@@ -54,8 +54,8 @@ backward_figures cluster_backward(cluster *c, bool precedes_update, const arriva
 /* A backward that some ranks never end, and that all discard with the update's earlier ones. */
 void cluster_abandon(cluster *c, bool precedes_update, const arrivals *by_rank);
 
-/* Settles, checks the shards, and ends with UPDATE or SKIP. Returns how many buckets were late,
- * and so were reduced again. */
+/* Settles, checks the shards, and ends with UPDATE, SKIP or RESUME. Returns how many buckets were
+ * late, and so were reduced again. */
 int64_t cluster_step(cluster *c, sequencer_event ending);
 
 #endif

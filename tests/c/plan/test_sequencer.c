@@ -107,6 +107,8 @@ static outcome train_randomly(const cluster_job *job)
             if (one_in(&seed, 8))
                 cluster_abandon(c, one_in(&seed, 2), by_rank);
             cluster_backward(c, (n_left == 0) != guesses_wrong, by_rank);
+            while (one_in(&seed, 5))
+                cluster_step(c, EVENT_RESUME);
         }
         bool is_late = cluster_step(c, one_in(&seed, 4) ? EVENT_SKIP : EVENT_UPDATE) > 0;
         found.n_late += is_late;
