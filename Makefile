@@ -9,7 +9,7 @@ export VENV PYTHON
 PARTS := python cluster shim c launcher wheel lint fuzz variants dist install
 PART_TARGETS := $(addprefix test-,$(PARTS))
 
-.PHONY: help demo dist test $(PART_TARGETS) test-gpu bench fuzz kills format clean
+.PHONY: help demo dist test $(PART_TARGETS) test-gpu oracle bench fuzz kills format clean
 .NOTPARALLEL:
 
 help:
@@ -18,6 +18,7 @@ help:
 	@echo 'make test       run every test and check'
 	@echo 'make test-PART  run one part: $(PARTS)'
 	@echo 'make test-gpu   run the engine on a GPU, offline, with PYTHON as it is'
+	@echo 'make oracle     compare the shim with the real DeepSpeed'
 	@echo 'make bench      measure beside torch and DeepSpeed'
 	@echo 'make fuzz       fuzz for a long time'
 	@echo 'make kills      kill ranks while they save, 200 times'
@@ -25,7 +26,7 @@ help:
 	@echo 'make clean      remove build/'
 	@echo 'Add VENV=/path to use an existing environment in place of .venv.'
 
-demo dist test-gpu bench fuzz kills format:
+demo dist test-gpu oracle bench fuzz kills format:
 	@scripts/$@
 
 test:
