@@ -243,7 +243,8 @@ def train_under_monitors(folder):
     place = {"enabled": True, "output_path": str(folder), "job_name": "a job"}
     monitors = {"tensorboard": place, "csv_monitor": place, "wandb": {"enabled": True, "team": "t"}}
     wandb = mock.Mock(run=None)
-    with mock.patch.dict(sys.modules, wandb=wandb):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "wandb", wandb)
         engine = start(configure(2, optimizer=ADAMW, **monitors))
     losses = [run_update(engine, batches) for batches in list_micro_batches(3)]
     engine.monitor.write_events([("Mine/score", torch.tensor(0.25), 5)])

@@ -299,6 +299,10 @@ class ShardedParameter(Parameter):
             return _use(func, args, kwargs)
         if name in ("data", "detach") and len(args) == 1:
             return _make_stand_in(first, args[0])
+        # save_pretrained sorts tensors by their storage, also on the ranks that write nothing.
+        if name == "untyped_storage" and is_stand_in(args[0]):
+            with unguarded():
+                return func(*args)
         if name == "copy_":
             _copy_in(first, args[1])
             return args[0]

@@ -7,6 +7,7 @@ from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
 from torch import nn
 
 from clients import tiny
+from clients.with_lightning import N_MICRO_STEPS
 
 
 class OnCpus(DeepSpeedStrategy):
@@ -58,12 +59,12 @@ class Module(lightning.LightningModule):
 
     def training_step(self, batch):
         loss = self.network(batch)
-        self._loss_sum += self._mean(loss) / tiny.count_micro_steps()
+        self._loss_sum += self._mean(loss) / N_MICRO_STEPS
         self._rate = self.optimizers().param_groups[0]["lr"]
         return loss
 
     def on_train_batch_end(self, outputs, batch, batch_idx):
-        if (batch_idx + 1) % tiny.count_micro_steps() == 0:
+        if (batch_idx + 1) % N_MICRO_STEPS == 0:
             self.record.losses.append(self._loss_sum)
             self.record.norms.append(float(self.trainer.model.get_global_grad_norm()))
             self.record.rates.append(self._rate)

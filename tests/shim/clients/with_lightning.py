@@ -7,6 +7,9 @@ from torch.utils.data import DataLoader
 
 from clients import tiny
 
+# Lightning divides the loss by this and the engine does so again, so it must not follow the ranks.
+N_MICRO_STEPS = 2
+
 # The settings that OpenFold trains with.
 OPENFOLD = {
     "fp16": {"enabled": False, "min_loss_scale": 1},
@@ -40,7 +43,7 @@ def train(folder, settings, n_updates, resume=None):
         devices=tiny.count_ranks(),
         strategy=strategy,
         max_epochs=2,
-        accumulate_grad_batches=tiny.count_micro_steps(),
+        accumulate_grad_batches=N_MICRO_STEPS,
         callbacks=[ModelCheckpoint(folder, "{epoch}", save_top_k=-1)],
         logger=False,
         enable_progress_bar=False,
@@ -51,7 +54,7 @@ def train(folder, settings, n_updates, resume=None):
 
     def load(n_batches):
         own = tiny.make_samples(n_batches)[trainer.global_rank :: trainer.world_size]
-        return DataLoader(own, tiny.MICRO_BATCH)
+        return DataLoader(own, tiny.BATCH // N_MICRO_STEPS // trainer.world_size)
 
     trainer.fit(module, load(n_updates // 2), load(1), ckpt_path=resume)
     module.record.eval_loss = trainer.validate(module, load(1), verbose=False)[0]["loss"]
@@ -66,7 +69,7 @@ def train_plainly(n_updates, clip):
     optimizer, scheduler = parts["optimizer"], parts["lr_scheduler"]["scheduler"]
     for batch in tiny.make_samples(n_updates // 2).repeat(2, 1).split(tiny.BATCH):
         loss = module.network(batch)
-        loss.backward()
+        (loss / N_MICRO_STEPS).backward()
         record.losses.append(loss.item())
         record.norms.append(torch.nn.utils.clip_grad_norm_(module.parameters(), clip).item())
         record.rates.append(optimizer.param_groups[0]["lr"])
