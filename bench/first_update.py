@@ -63,7 +63,9 @@ def main() -> None:
         for contender in contenders:
             time_first_update(contender, folder, is_cold=False)
         for is_cold in (True, False):
-            timers = {each: partial(time_first_update, each, folder, is_cold) for each in contenders}
+            timers = {
+                each: partial(time_first_update, each, folder, is_cold) for each in contenders
+            }
             seconds = medians(timers, n_rounds)
             ratio = seconds["DeepSpeed"] / seconds["muster"]
             goal = ["", ""] if is_cold else [f"{TARGET}x", verdict(ratio >= TARGET)]

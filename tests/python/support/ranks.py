@@ -6,6 +6,7 @@ The test process sends every rank a function and its arguments, and collects the
 import contextlib
 import io
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -101,7 +102,8 @@ def serve(address, backend, meeting=None):
         output = io.StringIO()
         try:
             with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
-                link.send((None, function(*args, **kwargs)))
+                # send() would hand a tensor over as shared memory, which strangers cannot take.
+                link.send_bytes(pickle.dumps((None, function(*args, **kwargs))))
         except Exception:
             link.send((output.getvalue()[-2000:] + traceback.format_exc(), None))
     if backend:

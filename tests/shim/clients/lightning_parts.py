@@ -9,6 +9,9 @@ from torch import nn
 from clients import tiny
 from clients.with_lightning import N_MICRO_STEPS
 
+# DeepSpeed's own checkpoint() makes a stream, and on CPUs it has None for that class.
+CAN_RECOMPUTE = getattr(deepspeed.get_accelerator(), "Stream", True) is not None
+
 
 class OnCpus(DeepSpeedStrategy):
     """Lightning checks that the accelerator is CUDA, and that each device has a GPU's index."""
@@ -35,7 +38,7 @@ class Network(nn.Module):
     def forward(self, tokens):
         x = self.embed(tokens[:, :-1])
         for block in self.blocks:
-            recomputes = self.training and deepspeed.checkpointing.is_configured()
+            recomputes = self.training and CAN_RECOMPUTE and deepspeed.checkpointing.is_configured()
             x = x + (deepspeed.checkpointing.checkpoint(block, x) if recomputes else block(x))
         logits = self.head(x).float()
         return nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
@@ -76,7 +79,10 @@ class Module(lightning.LightningModule):
     def configure_optimizers(self):
         optimizer = torch.optim.Adam(self.parameters(), lr=self.hparams.lr, eps=1e-5)
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 0.9**step)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+        return {
+            "optimizer": optimizer,
+            "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
+        }
 
     def on_save_checkpoint(self, checkpoint):
         checkpoint["ema"] = {"decay": 0.999, "params": {"bias": torch.ones(3)}}
