@@ -28,6 +28,8 @@ def real():
 def tell_version():
     import deepspeed
 
+    # On CPUs, Trainer leaves this out before it uses the real zero.Init.
+    deepspeed.init_distributed()
     return deepspeed.__version__
 
 

@@ -1,6 +1,8 @@
 """Lightning's DeepSpeedStrategy."""
 
 import copy
+import os
+from unittest import mock
 
 import torch
 from torch.utils.data import DataLoader
@@ -30,6 +32,8 @@ OPENFOLD = {
 }
 
 
+# Unless it finds torchrun's variables, Lightning ends by removing WORLD_SIZE.
+@mock.patch.dict(os.environ)
 def train(folder, settings, n_updates, resume=None):
     """Each of two epochs ends in a checkpoint. `settings` are the strategy's arguments."""
     import lightning
