@@ -284,6 +284,12 @@ def test_clients_find_what_they_look_for_in_the_named_files(tag, stage, n_ranks,
     assert list_contents(tag) == before
 
 
+def test_the_saved_configuration_may_be_a_path(tmp_path):
+    tag = shutil.copytree(FOLDER / "2-host-fp16" / TAG, tmp_path / TAG)
+    rewrite(tag / MODEL, ds_config="ds_config.json")
+    assert fp32.parse_optim_states([], tag)[:2] == (2, 2)
+
+
 def with_lightnings_state():
     from lightning.fabric.utilities.data import AttributeDict
 

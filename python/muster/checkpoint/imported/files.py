@@ -132,7 +132,9 @@ class Files:
     def stage(self) -> int:
         if not self.is_partitioned:
             return 0
-        zero = self.model(0).get("ds_config", {}).get("zero_optimization")
+        # It is what the script gave, which may be a path.
+        config = self.model(0).get("ds_config")
+        zero = config.get("zero_optimization") if isinstance(config, dict) else None
         configured = zero.get("stage") if isinstance(zero, dict) else None
         wrapper = self.optimizer(0).wrapper if self.has_optimizer else {}
         return int(wrapper.get("zero_stage") or configured or 1)
