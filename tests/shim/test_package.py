@@ -5,6 +5,8 @@ import importlib
 import importlib.metadata
 import importlib.util
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -37,9 +39,40 @@ def every_name_is_in_the_manual():
     assert sorted(listed - words) == []
 
 
+def forget_helpers():
+    """Cases share a process, in which an import changes what a probe finds."""
+    import deepspeed
+
+    for name in ("compression", "moe"):
+        vars(deepspeed).pop(name, None)
+        for module in [m for m in sys.modules if m.startswith(f"deepspeed.{name}")]:
+            del sys.modules[module]
+
+
+def helpers_come_without_their_features():
+    import deepspeed
+
+    forget_helpers()
+    assert not hasattr(deepspeed, "compression")
+    from deepspeed.compression.helper import recursive_getattr, recursive_setattr
+    from deepspeed.moe.utils import split_params_into_different_moe_groups_for_optimizer as split
+
+    model, layer = by_hand.Network(), torch.nn.Linear(1, 1)
+    for name in ("hidden.0", "head"):
+        recursive_setattr(model, name, layer)
+        assert recursive_getattr(model, name) is model.get_submodule(name) is layer
+    assert split({"params": []}) == split(({"params": []},)) == [{"params": []}]
+
+
+def the_runner_is_a_program():
+    command = [sys.executable, "-m", "deepspeed.launcher.runner", "--help"]
+    assert "--num_gpus" in subprocess.check_output(command, text=True)
+
+
 def probes_get_a_no():
     import deepspeed
 
+    forget_helpers()
     assert importlib.util.find_spec("deepspeed.ops.deepspeed4science") is None
     assert importlib.util.find_spec("deepspeed.moe") is None
     assert not hasattr(deepspeed, "init_inference")
@@ -49,7 +82,9 @@ def probes_get_a_no():
 
 def what_is_absent_is_named():
     for statement, kind, words in [
-        ("import deepspeed.moe.layer", ImportError, "deepspeed.moe (expert parallelism)"),
+        ("import deepspeed.moe.layer", ImportError, "deepspeed.moe.layer (expert parallelism)"),
+        ("import deepspeed.compression.compress", ImportError, "(model compression)"),
+        ("import deepspeed.runtime.zero.stage3", ImportError, "`muster plan`"),
         ("from deepspeed import init_inference", ImportError, "(the inference engine)"),
         ("from deepspeed.utils import groups", ImportError, "deepspeed.utils.groups"),
         ("from deepspeed.ops.op_builder import AsyncIOBuilder", ImportError, "AsyncIOBuilder"),
@@ -115,6 +150,8 @@ def loaders_repeat():
         every_listed_name_resolves,
         every_name_is_in_the_manual,
         probes_get_a_no,
+        helpers_come_without_their_features,
+        the_runner_is_a_program,
         what_is_absent_is_named,
         stray_keys_pass_at_the_top_alone,
         the_flags_lead_to_the_configuration,

@@ -8,11 +8,13 @@ import functools
 import importlib
 import sys
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from muster.shim.absent import describe_absence
-from muster.shim.names import MODULES
+from muster.shim.names import MODULES, PASSAGES
+
+_RUNNER = "deepspeed.launcher.runner"
 
 
 def _list_names(module: str) -> dict[str, str]:
@@ -28,27 +30,33 @@ def _list_names(module: str) -> dict[str, str]:
 def _look_up(module: str, name: str) -> Any:
     if name == "__all__":
         return [listed for listed in _list_names(module) if not listed.startswith("_")]
-    if f"{module}.{name}" in MODULES:
-        return importlib.import_module(f"{module}.{name}")
+    if (below := f"{module}.{name}") in MODULES and below not in PASSAGES:
+        return importlib.import_module(below)
     if home := _list_names(module).get(name):
         return getattr(importlib.import_module(home), name)
-    raise AttributeError(describe_absence(f"{module}.{name}"))
+    raise AttributeError(describe_absence(below))
 
 
 def _list_all(module: str) -> list[str]:
-    below = (name.rpartition(".") for name in MODULES)
+    below = (name.rpartition(".") for name in MODULES if name not in PASSAGES)
     return [*_list_names(module), *(last for parent, _, last in below if parent == module)]
 
 
 class _Importer:
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        if name in MODULES:
+        if name == f"{_RUNNER}.__main__":
+            return ModuleSpec(name, self)  # type: ignore[arg-type]
+        if name in MODULES and (name not in PASSAGES or _is_importing()):
             # As packages, so that `from` tries to import a name that they lack, and ends up here.
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         if name.startswith("deepspeed.") and _is_importing():
             # With its `name` set, `from` would put words of its own in place of these.
             raise ModuleNotFoundError(describe_absence(name))
         return None
+
+    def get_code(self, name: str) -> CodeType:
+        """What ``python -m`` runs."""
+        return compile(f"from {_RUNNER} import main; main()", name, "exec")
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None

@@ -16,16 +16,24 @@ _BELOW: dict[str, dict[str, str]] = {
     "checkpointing": _CHECKPOINTING,
     "comm": _COMM,
     "comm.comm": _COMM,
+    "compression": {},
+    "compression.helper": {"helpers": "recursive_getattr recursive_setattr"},
     "constants": {"comm": "TORCH_DISTRIBUTED_DEFAULT_PORT"},
     "launcher": {},
     "launcher.runner": {"runner": "*"},
+    "moe": {},
+    "moe.utils": {"helpers": "is_moe_param split_params_into_different_moe_groups_for_optimizer"},
     "ops": {},
     "ops.adagrad": {"optimizers": "DeepSpeedCPUAdagrad"},
+    "ops.adagrad.cpu_adagrad": {"optimizers": "DeepSpeedCPUAdagrad"},
     "ops.adam": {"optimizers": "DeepSpeedCPUAdam FusedAdam"},
     "ops.adam.cpu_adam": {"optimizers": "DeepSpeedCPUAdam"},
     "ops.adam.fused_adam": {"optimizers": "FusedAdam"},
     "ops.lamb": {"optimizers": "FusedLamb"},
+    "ops.lamb.fused_lamb": {"optimizers": "FusedLamb"},
     "ops.lion": {"optimizers": "DeepSpeedCPULion FusedLion"},
+    "ops.lion.cpu_lion": {"optimizers": "DeepSpeedCPULion"},
+    "ops.lion.fused_lion": {"optimizers": "FusedLion"},
     "ops.op_builder": {"builders": "*"},
     "runtime": {},
     "runtime.activation_checkpointing": {},
@@ -42,6 +50,7 @@ _BELOW: dict[str, dict[str, str]] = {
     "utils.tensor_fragment": {"fragments": "*"},
     "utils.zero_to_fp32": {"fp32": "*"},
     "zero": _ZERO,
+    "zero.partition_parameters": {"zero": "*"},
 }
 
 MODULES = {
@@ -55,3 +64,6 @@ MODULES = {
     },
     **{f"deepspeed.{name}": row for name, row in _BELOW.items()},
 }
+
+# An import passes through these to a helper, but a probe is asking for the feature.
+PASSAGES = ("deepspeed.compression", "deepspeed.moe")
