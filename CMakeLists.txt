@@ -16,13 +16,13 @@ endif()
 include(cmake/Flags.cmake)
 include(cmake/Modules.cmake)
 
-foreach(module base kernel disk store config plan engine probe estimate diagnose inside wire console place shim node launch cli)
+foreach(module base kernel disk store pipeline config plan engine probe estimate diagnose inside wire console place shim node launch cli)
   add_subdirectory(src/${module})
 endforeach()
 
 # The shared library holds the modules that muster.h and the Python package reach.
 add_library(muster SHARED src/version.c)
-foreach(module base kernel disk store config plan engine probe estimate place)
+foreach(module base kernel disk store pipeline config plan engine probe estimate place)
   target_link_libraries(muster PRIVATE -Wl,--whole-archive muster_${module} -Wl,--no-whole-archive)
 endforeach()
 # The pool's threads run the library's code, so dlclose() must not unmap it.

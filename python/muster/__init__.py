@@ -1,12 +1,21 @@
 """Trains large PyTorch models across ranks. What ``__all__`` names is public; all else is not."""
 
-from muster import optim, zero
+from muster import optim, pipeline, zero
 from muster.checkpoint.plain import load_state_dict
 from muster.engine import Engine
 from muster.native.library import Error, version
 from muster.start import initialize
 
-__all__ = ["Engine", "Error", "__version__", "initialize", "load_state_dict", "optim", "zero"]
+__all__ = [
+    "Engine",
+    "Error",
+    "__version__",
+    "initialize",
+    "load_state_dict",
+    "optim",
+    "pipeline",
+    "zero",
+]
 
 __version__: str
 

@@ -43,8 +43,8 @@ class Engine(torch.nn.Module):
         self._writer: Writer | None = None
         self.device = mesh.device.torch_device
         self.local_rank = mesh.local_rank
-        self.global_rank = mesh.rank
-        self.world_size = mesh.n_ranks
+        self.global_rank = mesh.whole.rank
+        self.world_size = mesh.whole.n_ranks
         self._settings = self._ledger.config.settings
         self.config = self._settings.document
         self.training = module.training
@@ -83,12 +83,9 @@ class Engine(torch.nn.Module):
         """Adds the gradients of ``loss`` to this update's. Unless ``scale_wrt_gas`` is false, the
         loss is first divided by the accumulation steps; it is returned as divided."""
         executor = self._require_executor()
-        if not isinstance(loss, Tensor) or loss.numel() != 1:
-            found = tuple(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
-            raise Error(f"backward() needs a tensor of one element as the loss, not {found}")
         n_steps = self._settings.n_accumulation_steps
         with self._progress.timing(Phase.BACKWARD):
-            loss32 = loss.float().reshape(())
+            loss32 = require_scalar(loss, "backward()")
             with executor.backward(loss, self._may_sync and self._ledger.is_boundary()):
                 self._awaits_step = self._is_accumulating = True
                 weighted = loss32 * self._ledger.weigh_loss(scale_wrt_gas)
@@ -99,10 +96,14 @@ class Engine(torch.nn.Module):
     def step(self, lr_kwargs: dict[str, Any] | None = None) -> None:
         """Ends a micro-step; at an accumulation boundary, updates the weights and the schedule."""
         executor = self._require_executor()
-        self._has_stepped = False
-        if not self._ledger.is_boundary():
+        if self._ledger.is_boundary():
+            self._end_update(executor, lr_kwargs)
+        else:
+            self._has_stepped = False
             self._end_micro_step()
-            return
+
+    def _end_update(self, executor: Executor, lr_kwargs: dict[str, Any] | None) -> None:
+        self._has_stepped = False
         lr = self.get_lr()[0]
         with self._progress.timing(Phase.UPDATE):
             self._update(executor)
@@ -283,6 +284,14 @@ class Engine(torch.nn.Module):
 
     def bfloat16_enabled(self) -> bool:
         return self._dtype is torch.bfloat16
+
+
+def require_scalar(loss: Any, taker: str) -> Tensor:
+    """As fp32, with no dimensions."""
+    if not isinstance(loss, Tensor) or loss.numel() != 1:
+        found = tuple(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
+        raise Error(f"{taker} needs a tensor of one element as the loss, not {found}")
+    return loss.float().reshape(())
 
 
 def _to_half(tensor: Tensor) -> Tensor:

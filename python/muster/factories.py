@@ -27,29 +27,37 @@ def _construct(home: ModuleType, name: str, place: str, first: Any, arguments: A
         raise Error(f"{place}: {home.__name__}.{name} refuses its params: {error}") from None
 
 
-def _list_groups(model_parameters: Iterable[Any]) -> list[Any]:
-    """Generators are run once, here. Empty groups go, as in DeepSpeed."""
+def _list_groups(model_parameters: Iterable[Any], is_part: bool) -> list[Any]:
+    """Generators are run once, here. Empty groups go, as in DeepSpeed, unless another stage may
+    have parameters in them."""
     if isinstance(model_parameters, torch.Tensor | set):
         raise Error("model_parameters must be an ordered collection of parameters, or of groups")
     items = []
     for item in model_parameters:
         if isinstance(item, dict) and not isinstance(item["params"], torch.Tensor):
             item = {**item, "params": list(item["params"])}
-            if not item["params"]:
+            if not item["params"] and not is_part:
                 continue
         items.append(item)
+    if not items and is_part:
+        raise Error("this stage has nothing to train; divide the layers otherwise")
     if not items:
         raise Error("there is nothing to train: model_parameters is empty, or a spent generator")
     return items
 
 
 def build_optimizer(
-    given: Any, model: torch.nn.Module, model_parameters: Iterable[Any] | None, settings: Settings
+    given: Any,
+    model: torch.nn.Module,
+    model_parameters: Iterable[Any] | None,
+    settings: Settings,
+    is_part: bool,
 ) -> Optimizer | None:
     if given is None and settings.optimizer_class is None:
         return None
     if given is None or callable(given):
-        groups = _list_groups(model.parameters() if model_parameters is None else model_parameters)
+        params = model.parameters() if model_parameters is None else model_parameters
+        groups = _list_groups(params, is_part)
         if given is None:
             home = optim if settings.optimizer_is_builtin else torch.optim
             name, place = str(settings.optimizer_class), settings.optimizer_place

@@ -7,9 +7,10 @@ import os
 import socket
 import sys
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -34,16 +35,53 @@ class Wishes(NamedTuple):
 
 
 class Mesh:
-    """Every rank is data-parallel. Collectives name their group through ``group``."""
+    """Some ranks, by default all, and ``rank`` is this one's place among them. If they are a part
+    of ``whole``, all of that make the calls that may raise, and hear of the failure."""
 
-    def __init__(self, device: Device, local_rank: int) -> None:
+    def __init__(
+        self,
+        device: Device,
+        local_rank: int,
+        group: dist.ProcessGroup | None = None,  # torch's word for all ranks
+        whole: "Mesh | None" = None,
+    ) -> None:
         self.device = device
-        self.group: dist.ProcessGroup | None = None  # torch's word for all ranks
-        self.rank = dist.get_rank()
-        self.n_ranks = dist.get_world_size()
+        self.group = group
+        self.members = dist.get_process_group_ranks(group or dist.group.WORLD)
+        self.rank = dist.get_rank(group)
+        self.n_ranks = len(self.members)
         self.local_rank = local_rank
-        self.backend = _backend_for(device.torch_device)
-        self.pace = Pace(device)
+        self.backend = _backend_for(device.torch_device, group)
+        self.pace: Pace = whole.pace if whole else Pace(device)
+        self.is_part = whole is not None and self.n_ranks < whole.n_ranks
+        self._whole = whole if self.is_part else None
+
+    @property
+    def whole(self) -> "Mesh":
+        return self._whole or self
+
+    @property
+    def speaks(self) -> bool:
+        """Whether this is the rank that tells the user what all know."""
+        return self.whole.rank == 0
+
+    def narrow(self, group: dist.ProcessGroup | None) -> "Mesh":
+        return Mesh(self.device, self.local_rank, group, self)
+
+    def apart(self) -> "Mesh":
+        """The same ranks, for work of which the others know nothing."""
+        mesh = Mesh(self.device, self.local_rank, self.group)
+        mesh.pace = self.pace
+        return mesh
+
+    def divide(self, lines: Sequence[Sequence[int]]) -> "Mesh | None":
+        """The one of these sets of ranks that has this rank. All ranks call it."""
+        found = [(line, _find_group(tuple(sorted(line)))) for line in lines]
+        mesh = next((self.narrow(group) for line, group in found if self.rank in line), None)
+        # With NCCL, a group's first operation must be one of all its ranks.
+        if mesh and mesh.n_ranks > 1:
+            mesh.list_all(0)
+        return mesh
 
     def combine(self, values: Tensor, op: "dist.ReduceOp.RedOpType" = dist.ReduceOp.SUM) -> Tensor:
         """Reduces a small tensor over ranks, for the host to read. It waits for the device."""
@@ -69,11 +107,11 @@ class Mesh:
             return
         packed = tensor.contiguous()
         # As bytes, since backends know only some types.
-        dist.broadcast(packed.view(-1).view(torch.uint8), source, self.group)
+        dist.broadcast(packed.view(-1).view(torch.uint8), self.members[source], self.group)
         if packed is not tensor:
             tensor.copy_(packed)
 
-    def _list_all(self, value: int) -> list[int]:
+    def list_all(self, value: int) -> list[int]:
         """Every rank's value."""
         values = torch.zeros(self.n_ranks, dtype=torch.int64, device="cpu")
         values[self.rank] = value
@@ -81,8 +119,9 @@ class Mesh:
 
     def _hear(self, source: int, message: str) -> tuple[str, str]:
         """One rank's message, and that rank's name."""
-        data = f"rank {self.rank} on {socket.gethostname()}\n{message}".encode(errors="replace")
-        n_bytes = self._list_all(len(data))[source]
+        name = f"rank {self.members[self.rank]} on {socket.gethostname()}"
+        data = f"{name}\n{message}".encode(errors="replace")
+        n_bytes = self.list_all(len(data))[source]
         heard = torch.frombuffer(bytearray(data.ljust(n_bytes)), dtype=torch.uint8)[:n_bytes]
         heard = heard.to(self.device.torch_device)
         self.broadcast(heard, source)
@@ -97,10 +136,10 @@ class Mesh:
             yield
         except Exception as error:
             failure = error
-        failed = self._list_all(failure is not None)
+        failed = self.whole.list_all(failure is not None)
         if any(failed):
             kind = "" if isinstance(failure, Error) else f"{type(failure).__name__}: "
-            message, name = self._hear(failed.index(1), f"{kind}{failure}")
+            message, name = self.whole._hear(failed.index(1), f"{kind}{failure}")
             if failure and all(failed):
                 raise failure
             raise Error(f"{name}: {message}") from failure
@@ -112,17 +151,37 @@ class Mesh:
 
     def require_digest(self, digest: int, describe: Callable[[], str], advice: str) -> None:
         """The same, where the description is worth making only once it is known to differ."""
-        digests = self._list_all(digest)
+        with self.together() if self.is_part else contextlib.nullcontext():
+            self._compare(digest, describe, advice)
+
+    def _compare(self, digest: int, describe: Callable[[], str], advice: str) -> None:
+        digests = self.list_all(digest)
         for rank, other in enumerate(digests):
             if other != digests[0]:
                 mine = describe()
                 compare_descriptions(self._hear(0, mine), self._hear(rank, mine), advice)
-                raise Error(f"rank 0 and rank {rank} differ; {advice}")
+                raise Error(
+                    f"rank {self.members[0]} and rank {self.members[rank]} differ; {advice}"
+                )
 
 
-def _backend_for(device: torch.device) -> str:
+# torch keeps each group until the job's own is destroyed, so pipelines share theirs.
+_groups: "weakref.WeakKeyDictionary[Any, dict[tuple[int, ...], Any]]" = weakref.WeakKeyDictionary()
+
+
+def _find_group(ranks: tuple[int, ...]) -> Any:
+    if len(ranks) == dist.get_world_size():
+        return None
+    known = _groups.setdefault(dist.group.WORLD, {})
+    if ranks not in known:
+        group = dist.new_group(list(ranks))
+        known[ranks] = weakref.ref(group) if dist.get_rank() in ranks else None
+    return known[ranks] and known[ranks]()
+
+
+def _backend_for(device: torch.device, group: dist.ProcessGroup | None) -> str:
     """A group may have one backend for each type of device, as in "cpu:gloo,cuda:nccl"."""
-    pairs = (pair.partition(":") for pair in str(dist.get_backend_config()).split(","))
+    pairs = (pair.partition(":") for pair in str(dist.get_backend_config(group)).split(","))
     backends = {device_type: backend for device_type, _, backend in pairs}
     if device.type not in backends:
         raise Error(f"the process group serves {' and '.join(backends)}, but not {device.type}")

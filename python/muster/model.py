@@ -8,6 +8,7 @@ from torch.nn import Module, Parameter
 from torch.optim import Optimizer
 
 from muster.native.library import Error
+from muster.share import Share
 from muster.zero.portion import find_portion, is_stand_in
 
 
@@ -15,7 +16,8 @@ class Roster:
     """The model's parameters in their order of registration, a tied one under its first name; then
     any others that the optimizer has."""
 
-    def __init__(self, model: Module, optimizer: Optimizer | None) -> None:
+    def __init__(self, model: Module, optimizer: Optimizer | None, share: Share) -> None:
+        self.share = share
         names = {param: name for name, param in model.named_parameters()}
         self.groups: dict[Parameter, int] = {}
         for index, group in enumerate(optimizer.param_groups if optimizer else []):
@@ -34,6 +36,8 @@ class Roster:
         for name, param in self._all.items():
             _check_is_plain(name, param)
         if optimizer and not any(param.numel() for param in self.trained.values()):
+            if share.replicas.is_part:
+                raise Error("this stage has nothing to train; divide the layers otherwise")
             raise Error(
                 "there is nothing to train: none of the optimizer's parameters needs a grad"
             )
@@ -48,6 +52,7 @@ class Roster:
         return "".join(lines)
 
     def list_warnings(self) -> Iterator[str]:
+        yield from self.share.list_warnings(self._all.values())
         strays = [name for name, param in self.others.items() if param.requires_grad]
         if strays and self.trained:
             yield (

@@ -19,6 +19,8 @@ _MOST_MARKS = 4096
 
 # The launcher's thread reads this: see src/inside/look.py. It is replaced whole.
 latest: dict[str, float] = {}
+# And this: the instruction that a pipeline's stage is in.
+doing = ""
 
 
 class _Update(NamedTuple):

@@ -36,7 +36,7 @@ class Progress:
         self, ledger: Ledger, device: Device, speaks: bool, file: Path | None, monitor: Monitor
     ) -> None:
         self.monitor = monitor
-        self._latest_loss = math.nan
+        self.latest_loss = math.nan
         self._ledger = ledger
         self._device = device
         self._speaks = speaks
@@ -81,7 +81,7 @@ class Progress:
 
     def add_totals(self, loss_sum: float, n_losses: float) -> None:
         """After the verdict. The device has just caught up, so reading its marks costs no wait."""
-        self._latest_loss = loss_sum / (n_losses or math.nan)
+        self.latest_loss = loss_sum / (n_losses or math.nan)
         # A skipped update is reported on its own, and need not spoil the mean of the others.
         if math.isfinite(loss_sum) or not self._ledger.overflowed:
             self._window.loss_sum += loss_sum
@@ -89,7 +89,7 @@ class Progress:
         self._collect_marks()
 
     def _log(self, next_lr: float) -> None:
-        figures = {"train_loss": self._latest_loss, "lr": next_lr}
+        figures = {"train_loss": self.latest_loss, "lr": next_lr}
         if self._ledger.config.settings.precision == "fp16":
             figures["loss_scale"] = self._ledger.scaling.scale
         step = self._ledger.n_samples

@@ -1,1 +1,1 @@
-muster_module(config USES base)
+muster_module(config USES pipeline base)

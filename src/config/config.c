@@ -24,6 +24,10 @@ static int read_loop(const section *root, muster_config *config)
     config->max_skipped_updates = section_count(&own, "max_skipped_updates");
     config->checks_memory = section_flag(&own, "check_memory");
 
+    section pipeline = section_enter(root, "pipeline");
+    config->pipeline_schedule = (pipeline_schedule)section_count(&pipeline, "schedule");
+    config->recompute_interval = section_count(&pipeline, "activation_checkpoint_interval");
+
     section checkpoint = section_enter(root, "checkpoint");
     if (section_flag(&checkpoint, "use_node_local_storage"))
         section_warn(

@@ -10,6 +10,7 @@
 #include "config/loss_scale.h"
 #include "config/schedule.h"
 #include "muster.h"
+#include "pipeline/order.h"
 
 typedef enum {
     CONFIG_FROM_ARGUMENT, /* what a user passed as a string: a path, the text, or base64 of it */
@@ -53,6 +54,9 @@ typedef struct muster_config {
     char *scheduler_class;      /* NULL, or a name to find in torch.optim.lr_scheduler */
     char *scheduler_arguments;  /* as a JSON object; of our own schedules too */
     char *scheduler_place;
+
+    pipeline_schedule pipeline_schedule;
+    int64_t recompute_interval; /* in layers of a PipelineModule; 0 leaves that its own */
 
     bool loader_drops_last;
     int64_t steps_per_print;     /* 0: never */

@@ -45,6 +45,8 @@ int muster_config_export(const muster_config *config, char **out, muster_error *
     json_add_raw(&json, "scheduler_arguments",
                  config->scheduler_arguments ? config->scheduler_arguments : "{}");
     json_add_string(&json, "scheduler_place", config->scheduler_place);
+    json_add_string(&json, "schedule", PIPELINE_SCHEDULES[config->pipeline_schedule]);
+    json_add_integer(&json, "recompute_interval", config->recompute_interval);
     json_add_bool(&json, "loader_drops_last", config->loader_drops_last);
     json_add_string(&json, "report_file", config->report_file);
     json_add_bool(&json, "checks_memory", config->checks_memory);
@@ -175,6 +177,7 @@ int muster_config_describe(const muster_config *config, char **out, muster_error
     describe_word(&t, "scheduler.type",
                   config->scheduler_class ? config->scheduler_class : config->schedule.name);
     describe_arguments(&t, "scheduler", config->scheduler_arguments);
+    describe_word(&t, "pipeline.schedule", PIPELINE_SCHEDULES[config->pipeline_schedule]);
     describe_flag(&t, "dataloader_drop_last", config->loader_drops_last);
     describe_count(&t, "steps_per_print", config->steps_per_print);
     describe_count(&t, "muster.max_skipped_updates", config->max_skipped_updates);

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "muster.h"
+#include "pipeline/order.h"
 
 #define NOTED(key_name) .name = (key_name), .kind = KEY_BOOL, .tier = TIER_NOTED
 #define REFUSED_SECTION(key_name, key_table)                                                       \
@@ -158,11 +159,24 @@ static const key AIO_KEYS[] = {
     {0},
 };
 
+static const key_choice PIPELINE_CHOICES[] = {
+    {"1f1b", PIPELINE_1F1B},
+    {"interleaved", PIPELINE_INTERLEAVED},
+    {"gpipe", PIPELINE_GPIPE},
+    {"zero-bubble", PIPELINE_ZERO_BUBBLE},
+    {0},
+};
+
 static const key PIPELINE_KEYS[] = {
-    {HINT("stages", KEY_ANY)},           {HINT("partition", KEY_ANY)},
-    {HINT("seed_layers", KEY_ANY)},      {HINT("activation_checkpoint_interval", KEY_ANY)},
-    {HINT("pipe_partitioned", KEY_ANY)}, {HINT("grad_partitioned", KEY_ANY)},
-    {HINT("use_reentrant", KEY_ANY)},    {0},
+    {CHOICE("schedule", PIPELINE_1F1B, PIPELINE_CHOICES)},
+    {NUMBER("activation_checkpoint_interval", 0, RANGE_COUNT)},
+    {HINT("stages", KEY_ANY)},
+    {HINT("partition", KEY_ANY)},
+    {HINT("seed_layers", KEY_ANY)},
+    {HINT("pipe_partitioned", KEY_ANY)},
+    {HINT("grad_partitioned", KEY_ANY)},
+    {HINT("use_reentrant", KEY_ANY)},
+    {0},
 };
 
 static const key CHECKPOINT_KEYS[] = {
@@ -218,6 +232,7 @@ const key ROOT_KEYS[] = {
     {SECTION("tensorboard", LOG_FILE_KEYS)},
     {SECTION("csv_monitor", LOG_FILE_KEYS)},
     {SECTION("wandb", WANDB_KEYS)},
+    {SECTION("pipeline", PIPELINE_KEYS)},
     {SECTION("muster", MUSTER_KEYS)},
 
     {HINT("wall_clock_breakdown", KEY_BOOL)},
@@ -238,7 +253,6 @@ const key ROOT_KEYS[] = {
     {HINT("timers", KEY_ANY)},
     {HINT_SECTION("activation_checkpointing", ACTIVATION_KEYS)},
     {HINT_SECTION("aio", AIO_KEYS)},
-    {HINT_SECTION("pipeline", PIPELINE_KEYS)},
     {HINT_SECTION("checkpoint", CHECKPOINT_KEYS)},
     {HINT_SECTION("comet", COMET_KEYS)},
     {HINT_SECTION("flops_profiler", FLOPS_KEYS)},

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "base/array.h"
 #include "base/json.h"
 #include "base/pool.h"
 #include "base/quantity.h"
@@ -40,14 +41,24 @@ static void add_offloads(text *t, const storage_plan *storage)
         text_format(t, " %s the parameters in host memory", moves_optimizer ? "and" : "with");
 }
 
+static int64_t count_shares(const report_opening *opening)
+{
+    return max_i64(opening->n_stages, 1) * max_i64(opening->n_cuts, 1);
+}
+
 static void add_job_line(text *t, const muster_config *config, const storage_plan *storage,
                          const report_opening *opening)
 {
-    text_format(t, "muster %s: %" PRId64 " rank%s on ", MUSTER_VERSION, config->n_ranks,
-                plural(config->n_ranks));
+    int64_t n_ranks = config->n_ranks * count_shares(opening);
+    text_format(t, "muster %s: %" PRId64 " rank%s on ", MUSTER_VERSION, n_ranks, plural(n_ranks));
     text_add_printable(t, opening->device, strlen(opening->device));
-    if (config->n_ranks > 1)
+    if (n_ranks > 1)
         text_format(t, " over %s", opening->backend);
+    if (opening->n_stages > 0)
+        text_format(t, ", %" PRId64 " pipeline stage%s (%s)", opening->n_stages,
+                    plural(opening->n_stages), PIPELINE_SCHEDULES[config->pipeline_schedule]);
+    if (opening->n_cuts > 1)
+        text_format(t, ", %" PRId64 "-way model parallelism", opening->n_cuts);
     text_format(t, ", ZeRO stage %d", config->stage);
     add_offloads(t, storage);
     text_format(t, ", %s", type_name(storage->weight_type));
@@ -65,8 +76,10 @@ static void add_model_line(text *t, const muster_config *config, const report_op
 {
     text_add(t, "muster: ");
     add_count(t, opening->n_trained_elems);
-    text_format(t, " trained parameters in %" PRId64 " bucket%s", opening->n_buckets,
-                plural(opening->n_buckets));
+    bool is_divided = count_shares(opening) > 1;
+    text_add(t, " trained parameters");
+    if (!is_divided)
+        text_format(t, " in %" PRId64 " bucket%s", opening->n_buckets, plural(opening->n_buckets));
     if (opening->n_untrained_elems > 0) {
         text_add(t, ", ");
         add_count(t, opening->n_untrained_elems);
@@ -74,9 +87,9 @@ static void add_model_line(text *t, const muster_config *config, const report_op
     }
     text_format(t,
                 "; batch %" PRId64 " = %" PRId64 " per micro-batch x %" PRId64
-                " accumulated x %" PRId64 " rank%s\n",
+                " accumulated x %" PRId64 " %s%s\n",
                 config->total_batch, config->micro_batch, config->n_accumulation_steps,
-                config->n_ranks, plural(config->n_ranks));
+                config->n_ranks, is_divided ? "replica" : "rank", plural(config->n_ranks));
 }
 
 int muster_report_opening(const muster_config *config, const storage_plan *storage,

@@ -11,6 +11,8 @@ typedef struct {
     const char *optimizer; /* NULL if the engine has none */
     const char *updater;   /* what runs it */
     int64_t n_trained_elems, n_untrained_elems, n_buckets;
+    int64_t n_stages; /* 0 unless the model is a pipeline */
+    int64_t n_cuts;   /* into which a client has divided it, or each stage; may be 0 for 1 */
 } report_opening;
 
 typedef enum {

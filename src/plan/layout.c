@@ -12,6 +12,10 @@
 #define SMALLEST_USEFUL_BUCKET (INT64_C(1) << 20)
 #define LARGEST_USEFUL_BUCKET (INT64_C(1) << 26)
 #define MOST_BUCKETS_PER_MODEL 16384
+/* Trainer's "auto" is the square of the model's width, which would cut a toy model with a real
+ * vocabulary into thousands of buckets. */
+#define MOST_TINY_BUCKETS 128
+#define TINY_BUCKET (INT64_C(1) << 16)
 
 int layout_sum_sizes(const int64_t *sizes, int64_t n_params, int64_t *total, muster_error *err)
 {
@@ -32,6 +36,7 @@ static int64_t choose_limit(int64_t total, int64_t ceiling, int64_t grain)
     int64_t useful = max_i64(total / BUCKETS_PER_MODEL, SMALLEST_USEFUL_BUCKET);
     useful = min_i64(useful, LARGEST_USEFUL_BUCKET);
     int64_t limit = max_i64(min_i64(useful, ceiling), total / MOST_BUCKETS_PER_MODEL);
+    limit = max_i64(limit, min_i64(total / MOST_TINY_BUCKETS, TINY_BUCKET));
     return max_i64(limit / grain, 1) * grain;
 }
 

@@ -63,9 +63,10 @@ typedef struct muster_layout {
 
 /* Lays out parameters of the given sizes for one rank. No bucket is larger than the configuration
  * allows, with three exceptions: a shard is at least LAYOUT_ALIGNMENT long, a ceiling that would
- * give tens of thousands of buckets is raised, and stage 0 never cuts a parameter.
- * `blocks` is NULL, or gives each parameter's block: consecutive ones of a block make one slab.
- * On success the caller frees *out with muster_layout_free(); on failure *out is untouched. */
+ * give hundreds of tiny buckets, or tens of thousands of any, is raised, and stage 0 never cuts a
+ * parameter. `blocks` is NULL, or gives each parameter's block: consecutive ones of a block make
+ * one slab. On success the caller frees *out with muster_layout_free(); on failure *out is
+ * untouched. */
 MUSTER_BINDING int muster_layout_create(const muster_config *config, int64_t rank,
                                         const int64_t *sizes, const int64_t *blocks,
                                         int64_t n_params, muster_layout **out, muster_error *err);

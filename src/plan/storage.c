@@ -75,3 +75,18 @@ int muster_storage_plan(const muster_config *config, bool has_device, const char
     *out = plan;
     return 0;
 }
+
+int muster_storage_fit_division(const muster_config *config, bool is_pipeline, storage_plan *plan,
+                                muster_error *err)
+{
+    if (config->stage > (is_pipeline ? 1 : 2))
+        return FAIL(err, "zero_optimization.stage is %d, but %s", config->stage,
+                    is_pipeline ? "the model is a pipeline; use 0 or 1"
+                                : "mpu divides the model; use 0, 1 or 2");
+    if (is_pipeline && !plan->has_homes) {
+        /* Of two types that differ, neither is wider than this. */
+        plan->accumulation_type = plan->communication_type = MUSTER_FP32;
+        plan->has_homes = true;
+    }
+    return 0;
+}

@@ -24,4 +24,9 @@ MUSTER_BINDING int muster_storage_plan(const muster_config *config, bool has_dev
                                        const char *const *names, const char *const *types,
                                        int64_t n_params, storage_plan *out, muster_error *err);
 
+/* Fits a plan to a model that is divided among ranks, or refuses its stage. A pipeline's gradients
+ * get homes, since its backwards must not wait for other replicas. */
+MUSTER_BINDING int muster_storage_fit_division(const muster_config *config, bool is_pipeline,
+                                               storage_plan *plan, muster_error *err);
+
 #endif

@@ -29,7 +29,7 @@ def ranks():
     # With one parent, all ranks would hash strings alike, and so walk a set in the same order.
     parents = [Parent(), Parent()]
     thorough = os.environ.get("THOROUGH")
-    jobs = {n: Ranks(n) if thorough else ForkedRanks(n, parents) for n in (1, 2, 3)}
+    jobs = {n: Ranks(n) if thorough else ForkedRanks(n, parents) for n in (1, 2, 3, 4, 8)}
     with contextlib.ExitStack() as stack:
         for closable in [*parents, *jobs.values()]:
             stack.callback(closable.close)

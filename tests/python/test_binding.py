@@ -15,7 +15,7 @@ import torch
 
 import muster
 from muster import native
-from muster.native import config, engine, gather, kernels, library, plan, store
+from muster.native import config, engine, gather, kernels, library, pipeline, plan, store
 
 ROOT = Path(__file__).parents[2]
 HEADERS = [
@@ -29,6 +29,8 @@ ENUM_PREFIXES = {
     gather.Task: "ORDER_",
     kernels.Flag: "MUSTER_",
     kernels.Rule: "MUSTER_",
+    pipeline.Act: "ACT_",
+    pipeline.Cargo: "CARGO_",
     plan.Event: "EVENT_",
     plan.Op: "OP_",
     store.Role: "ROLE_",
@@ -75,6 +77,7 @@ def constant_facts():
     }
     return facts | {
         "LAYOUT_RESIDENT": plan.RESIDENT,
+        **{f"PIPELINE_{s.upper().replace('-', '_')}": i for i, s in enumerate(pipeline.SCHEDULES)},
         "N_PHASES": len(engine.Phase),
         "MUSTER_FP32": library.TYPES.index(torch.float32),
         "MUSTER_BF16": library.TYPES.index(torch.bfloat16),
@@ -190,6 +193,7 @@ def test_the_public_names():
         "initialize",
         "load_state_dict",
         "optim",
+        "pipeline",
         "zero",
     ]
     assert sorted(muster.zero.__all__) == ["GatheredParameters", "Init"]

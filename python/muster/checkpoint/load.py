@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
-from muster.checkpoint import randomness, talk, training, unpickling
+from muster.checkpoint import randomness, shares, talk, training, unpickling
 from muster.checkpoint.folders import resolve_folder
 from muster.checkpoint.imported import records as imported
 from muster.checkpoint.imported.files import Files, open_tag
@@ -45,7 +45,7 @@ class _Load(abc.ABC):
     def __init__(self, engine: "Engine", options: Options, n_saved_ranks: int) -> None:
         self._engine = engine
         self._holdings = engine._holdings
-        self._mesh = engine._mesh
+        self._mesh = engine._mesh.whole
         self._options = options
         self._has_same_ranks = n_saved_ranks == self._mesh.n_ranks
         self._names = Names(engine.module, engine._holdings)
@@ -75,13 +75,23 @@ class _Load(abc.ABC):
         if self._options.load_lr_scheduler_states and has_scheduler:
             yield from ("scheduler", "groups")
 
+    def meet(self) -> None:
+        """Learns what the whole model has, if it is divided. All ranks call it."""
+        names, replicas = self._names, self._engine._mesh
+        roles = {
+            n: Role.WEIGHT if p.requires_grad else Role.FROZEN for n, p in names.params.items()
+        }
+        own = {
+            name: (int(roles.get(name, Role.BUFFER)), tensor.dtype, tuple(tensor.shape))
+            for name, tensor in (names.params | names.buffers).items()
+        }
+        specs = shares.unite(replicas, own)
+        self._model = [Entry(Role(role), name, *rest) for name, (role, *rest) in specs.items()]
+        self._groups = shares.unite(replicas, training.find_groups(self._engine, names))
+        self._extra_keys = set(shares.unite(replicas, dict.fromkeys(map(plain_name, names.extras))))
+
     def _match(self) -> None:
-        names = self._names
-        model = [
-            Entry(Role.WEIGHT if p.requires_grad else Role.FROZEN, name, p.dtype, tuple(p.shape))
-            for name, p in names.params.items()
-        ]
-        model += [Entry(Role.BUFFER, n, b.dtype, tuple(b.shape)) for n, b in names.buffers.items()]
+        model = self._model
         found = self._checkpoint.match(model, self._options.load_module_strict)
         pairs = zip(model, found, strict=True)
         self._sources = {ours.name: self._prefer_own(entry) for ours, entry in pairs if entry}
@@ -104,7 +114,7 @@ class _Load(abc.ABC):
     def check(self) -> None:
         """Decodes the records, and holds them against the engine."""
         self.records = records = self._decode_records()
-        differing = set(map(plain_name, self._names.extras)) ^ set(records["extra_state"])
+        differing = self._extra_keys ^ set(records["extra_state"])
         if differing and self._options.load_module_strict:
             raise Error(
                 f"only one of it and the model has {min(differing)!r}; "
@@ -112,7 +122,7 @@ class _Load(abc.ABC):
             )
         if "optimizer" in self._wanted:
             keys = {key for arrays in self._arrays.values() for key in arrays}
-            training.check_optimizer(self._engine, self._names, records.get("optimizer"), keys)
+            training.check_optimizer(self._engine, self._groups, records.get("optimizer"), keys)
             training.check_extras(
                 self._engine, self._names, records["optimizer"], self._was_sharded
             )
@@ -160,7 +170,9 @@ class _Load(abc.ABC):
         if "random" in records and self._has_same_ranks:
             randomness.restore(records["random"], engine.device, self._mesh.rank)
         elif "random" in records:
-            randomness.branch(records["random"], self._mesh.rank)
+            # Tensor-parallel ranks must draw the same dropout on what they all have.
+            tensor = self._holdings.tensor
+            randomness.branch(records["random"], tensor.members[0] if tensor else self._mesh.rank)
         return warnings + training.restore_progress(engine, records["progress"])
 
 
@@ -215,6 +227,8 @@ class _Import(_Load):
 
     def __init__(self, engine: "Engine", options: Options, files: Files) -> None:
         super().__init__(engine, options, files.n_ranks)
+        if engine._mesh.is_part:
+            raise Error(f"{files.path} is DeepSpeed's, and loads only into a model that is whole")
         self._own_rank = self._mesh.rank if self._has_same_ranks else 0
         members = (
             imported.list_members(engine, self._names) if "optimizer" in self._wanted else None
@@ -268,7 +282,7 @@ def _advising(folder: Folder, mesh: Mesh) -> Iterator[None]:
 def load(
     engine: "Engine", folder: Folder, tag: str | None, options: Options
 ) -> tuple[str, Any] | tuple[None, None]:
-    mesh = engine._mesh
+    mesh = engine._mesh.whole
     talk.require_same(mesh, options._asdict(), "all must call load_checkpoint alike")
     with mesh.together():
         folder = resolve_folder(folder)
@@ -287,6 +301,7 @@ def load(
                 job = _Import(engine, options, checkpoint)
         else:
             job = _OwnLoad(engine, options, checkpoint)
+    job.meet()
     with _advising(folder, mesh):
         job.verify()
     with mesh.together(), _explaining(f"{path}: "):

@@ -31,6 +31,7 @@ class Names:
         self.aliases: dict[str, str] = {}
         self.extras: dict[str, Any] = {}
         self._names: dict[int, str] = {}
+        self._suffix = holdings.suffix
         named = itertools.chain(
             model.named_parameters(remove_duplicate=False),
             model.named_buffers(remove_duplicate=False),
@@ -52,7 +53,7 @@ class Names:
                 self._add(name, param, self.params)
 
     def _add(self, key: str, tensor: Tensor, table: dict[str, Tensor]) -> None:
-        name = plain_name(key)
+        name = plain_name(key) + self._suffix
         if (first := self._names.setdefault(id(tensor), name)) == name:
             table[name] = tensor
         else:
@@ -65,6 +66,7 @@ class Names:
 def describe_pretrained(model: Module) -> dict[str, bytes]:
     """The files that from_pretrained wants beside the weights, for a model of transformers."""
     model = getattr(model, "_orig_mod", model)
+    model = vars(model).get("_pretrained", model)  # of a pipeline
     library = sys.modules.get("transformers.modeling_utils")
     if library is None or not isinstance(model, library.PreTrainedModel):
         return {}

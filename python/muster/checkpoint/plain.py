@@ -103,6 +103,8 @@ def save_model(engine: "Engine", folder: Folder, filename: str, omits_frozen: bo
 def gather_model(engine: "Engine", omits_frozen: bool) -> dict[str, Any] | None:
     """The model's state dict on the host, for rank 0 alone. All ranks call it."""
     mesh = engine._mesh
+    if mesh.is_part:
+        raise Error("no rank has the whole model; use save_checkpoint, and export that")
     with mesh.together():
         names = Names(engine.module, engine._holdings)
     state: dict[str, Any] = {}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
-from muster.checkpoint import randomness, talk, training
+from muster.checkpoint import randomness, shares, talk, training
 from muster.checkpoint.folders import resolve_folder
 from muster.checkpoint.names import Names, describe_pretrained, plain_name
 from muster.checkpoint.values import pack
@@ -73,10 +73,9 @@ def _list_held(engine: "Engine", names: Names) -> Iterator[_Piece]:
             yield _Piece.whole(describe(name, param, dtype, None), talk.as_tensor(b""), True)
 
 
-def _list_small(names: Names, records: dict[str, Any]) -> tuple[dict[Entry, Tensor], str]:
-    """What each rank has whole, perhaps like the others; and the first value that needed pickle."""
-    small = {Entry(Role.BUFFER, n, b.dtype, tuple(b.shape)): b for n, b in names.buffers.items()}
-    first = ""
+def _pack_records(records: dict[str, Any]) -> tuple[dict[Entry, Tensor], str]:
+    """Also returns the first value that needed pickle."""
+    small, first = {}, ""
     for name, value in records.items():
         packed, pickled = pack(value, name)
         small[Entry.of_bytes(Role.STATE, name, packed)] = talk.as_tensor(packed)
@@ -84,11 +83,20 @@ def _list_small(names: Names, records: dict[str, Any]) -> tuple[dict[Entry, Tens
     return small, first
 
 
-def _place_small(small: dict[Entry, Tensor], alike: list[bool], rank: int) -> Iterator[_Piece]:
+def _place_small(small: dict[Entry, Tensor], mesh: Mesh) -> list[_Piece]:
+    """For what each of these ranks has whole, perhaps like the others."""
+    with mesh.together():
+        digests = list(map(talk.digest, small.values()))
+    listed = {repr(name_own(entry)): "there" for entry in small}
+    talk.require_same(mesh, listed, "all need the same buffers, and a scheduler or none")
+    pieces, alike = [], talk.find_alike(mesh, digests) if small else []
     for (entry, tensor), is_alike in zip(small.items(), alike, strict=True):
-        if rank > 0 and not is_alike:
-            entry = Entry(Role.RANK, name_own(entry), entry.dtype, entry.shape, str(rank))
-        yield _Piece.whole(entry, tensor, is_alike)
+        if mesh.rank > 0 and not is_alike:
+            entry = Entry(
+                Role.RANK, name_own(entry), entry.dtype, entry.shape, str(mesh.whole.rank)
+            )
+        pieces.append(_Piece.whole(entry, tensor, is_alike))
+    return pieces
 
 
 def _take_share(pieces: Iterable[_Piece], mesh: Mesh) -> Iterator[_Piece]:
@@ -102,30 +110,33 @@ def _take_share(pieces: Iterable[_Piece], mesh: Mesh) -> Iterator[_Piece]:
             yield piece
 
 
-def _choose_pieces(
-    engine: "Engine", names: Names, client_state: Mapping[Any, Any], omitted: set[str]
-) -> list[_Piece]:
-    mesh = engine._mesh
-    extras = training.gather_extras(engine, names)
+def _list_records(engine: "Engine", names: Names, client_state: Mapping[Any, Any]) -> list[_Piece]:
+    mesh, extras = engine._mesh, training.gather_extras(engine, names)
     with mesh.together():
         records = training.record(engine, names, extras) | {
             "extra_state": {plain_name(key): value for key, value in names.extras.items()},
             "random": randomness.capture(engine.device),
             "client_state": client_state,
         }
-        small, pickled = _list_small(names, records)
-        digests = list(map(talk.digest, small.values()))
-    listed = {repr(name_own(entry)): "there" for entry in small}
-    talk.require_same(mesh, listed, "all need the same buffers, and a scheduler or none")
-    alike = talk.find_alike(mesh, digests)
-    if (pickled := talk.announce(mesh, pickled)) and mesh.rank == 0:
-        talk.warn(f"{pickled}, is saved with pickle: loading will need allow_pickle=True")
+    shares.unite_records(mesh, records)
     with mesh.together():
-        pieces = [piece for piece in _list_held(engine, names) if piece.entry.name not in omitted]
-        pieces += _place_small(small, alike, mesh.rank)
-        for name, text in describe_pretrained(engine.module).items() if mesh.rank == 0 else ():
-            entry = Entry.of_bytes(Role.FILE, name, text)
-            pieces.append(_Piece.whole(entry, talk.as_tensor(text), False))
+        small, pickled = _pack_records(records)
+    pieces = _place_small(small, mesh.whole)
+    if (pickled := talk.announce(mesh.whole, pickled)) and mesh.speaks:
+        talk.warn(f"{pickled}, is saved with pickle: loading will need allow_pickle=True")
+    for name, text in describe_pretrained(engine.module).items() if mesh.speaks else ():
+        entry = Entry.of_bytes(Role.FILE, name, text)
+        pieces.append(_Piece.whole(entry, talk.as_tensor(text), False))
+    return list(_take_share(pieces, mesh.whole))
+
+
+def _list_tensors(engine: "Engine", names: Names, omitted: set[str]) -> list[_Piece]:
+    mesh = engine._mesh
+    omitted = omitted | shares.list_borrowed(mesh, names.params | names.buffers)
+    buffers = {Entry(Role.BUFFER, n, b.dtype, tuple(b.shape)): b for n, b in names.buffers.items()}
+    small = _place_small(buffers, mesh)
+    with mesh.together():
+        pieces = [p for p in (*_list_held(engine, names), *small) if p.entry.name not in omitted]
     return list(_take_share(pieces, mesh))
 
 
@@ -142,7 +153,7 @@ def _snapshot(piece: _Piece) -> Tensor:
 
 def save(engine: "Engine", folder: Folder, client_state: Any, options: Options) -> Writer | None:
     """Returns what to wait for, if the save goes on in the background."""
-    mesh, tag = engine._mesh, options.tag
+    mesh, tag = engine._mesh.whole, options.tag
     talk.require_same(mesh, options._asdict(), "all must call save_checkpoint alike")
     with mesh.together():
         folder = resolve_folder(folder)
@@ -150,7 +161,7 @@ def save(engine: "Engine", folder: Folder, client_state: Any, options: Options) 
         engine._holdings.prepare()
         names = Names(engine.module, engine._holdings)
     omitted = _list_omitted(engine, names, options)
-    pieces = _choose_pieces(engine, names, client_state, omitted)
+    pieces = _list_tensors(engine, names, omitted) + _list_records(engine, names, client_state)
     place = os.path.join(folder, tag)
     if engine._is_accumulating and mesh.rank == 0:
         talk.warn(f"{place} is saved {training.UNFINISHED}; a resumed job will go without them")
@@ -178,13 +189,14 @@ def _prepare_commit(
     engine: "Engine", names: Names, part: store.Save, options: Options
 ) -> Callable[[], str]:
     omitted = _list_omitted(engine, names, options)
+    aliases = {alias: name for alias, name in names.aliases.items() if name not in omitted}
     return functools.partial(
         part.commit,
         step=engine.global_steps,
         stage=engine.zero_optimization_stage(),
-        aliases={alias: name for alias, name in names.aliases.items() if name not in omitted},
+        aliases=shares.unite(engine._mesh, aliases),
         moves_latest=options.save_latest,
         n_kept=options.keep or 0,
-        omits_frozen=bool(omitted),
+        omits_frozen=any(shares.gather(engine._mesh, bool(omitted))),
         timeout_s=_TIMEOUT_S,
     )

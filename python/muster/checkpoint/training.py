@@ -23,7 +23,7 @@ AFRESH = "pass load_optimizer_states=False to start that state afresh"
 UNFINISHED = "in the middle of an accumulation, whose gradients so far no checkpoint holds"
 
 
-def _find_groups(engine: "Engine", names: Names) -> dict[str, int]:
+def find_groups(engine: "Engine", names: Names) -> dict[str, int]:
     holdings = engine._holdings
     return {names.of(param): holdings.group_of[name] for name, param in holdings.trained.items()}
 
@@ -104,7 +104,7 @@ def record(engine: "Engine", names: Names, extras: dict[str, Any]) -> dict[str, 
             {key: value for key, value in group.items() if key not in LOCAL_KEYS}
             for group in optimizer.param_groups
         ]
-        groups = _find_groups(engine, names)
+        groups = find_groups(engine, names)
         records["optimizer"] = {"type": name_rule(optimizer), "groups": groups, **extras}
     if hasattr(scheduler, "state_dict"):
         records["scheduler"] = {"type": type(scheduler).__name__, "state": scheduler.state_dict()}
@@ -115,8 +115,8 @@ def _name_group(index: int | None) -> str:
     return "not trained" if index is None else f"in the optimizer's group {index}"
 
 
-def check_optimizer(engine: "Engine", names: Names, saved: Any, keys: set[str]) -> None:
-    """``keys`` are those of the saved arrays."""
+def check_optimizer(engine: "Engine", now: dict[str, int], saved: Any, keys: set[str]) -> None:
+    """``now`` has each trained parameter's group, and ``keys`` are those of the saved arrays."""
     assert engine.optimizer, "an engine with none loads none"
     kind, known = name_rule(engine.optimizer), engine._holdings.state_keys()
     if saved is None:
@@ -124,7 +124,7 @@ def check_optimizer(engine: "Engine", names: Names, saved: Any, keys: set[str]) 
     elif saved["type"] != kind:
         faults = [f"it holds the state of {saved['type']}, but this engine's optimizer is {kind}"]
     else:
-        then, now = saved["groups"], _find_groups(engine, names)
+        then = saved["groups"]
         faults = [
             f"{name!r} was {_name_group(then.get(name))}, and is now {_name_group(now.get(name))}"
             for name in then | now

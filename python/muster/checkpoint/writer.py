@@ -18,7 +18,7 @@ class Writer:
         self._save = save
         self._commit_on_rank_0 = commit
         self._place = place
-        self._mesh = mesh
+        self._mesh = mesh.whole
         self._steps: list[concurrent.futures.Future[None]] = []
 
     def write(self, data: Iterable[Tensor]) -> None:

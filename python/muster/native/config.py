@@ -55,6 +55,8 @@ class Settings:
     scheduler_class: str | None
     scheduler_arguments: dict[str, Any]
     scheduler_place: str
+    schedule: str
+    recompute_interval: int
     loader_drops_last: bool
     report_file: str | None
     checks_memory: bool

@@ -89,7 +89,7 @@ class Opening(Structure):
     c_name = "report_opening"
     _fields_ = (
         *((name, c_char_p) for name in ("device", "backend", "optimizer", "updater")),
-        *counts("n_trained_elems n_untrained_elems n_buckets"),
+        *counts("n_trained_elems n_untrained_elems n_buckets n_stages n_cuts"),
     )
 
     def report(self, config: Config, storage: Storage) -> str:

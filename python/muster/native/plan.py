@@ -28,6 +28,9 @@ class Storage(Structure):
     def weight_dtype(self) -> torch.dtype:
         return TYPES[int(self.weight_type)]
 
+    def fit_division(self, config: Config, is_pipeline: bool) -> None:
+        _fit_division(config.handle, is_pipeline, self)
+
 
 class Range(Structure):
     c_name = "layout_range"
@@ -121,6 +124,7 @@ class Instruction(Structure):
 
 _NAMES, _INTEGERS = POINTER(c_char_p), POINTER(c_int64)
 _plan = Fallible("muster_storage_plan", c_void_p, c_bool, _NAMES, _NAMES, c_int64, POINTER(Storage))
+_fit_division = Fallible("muster_storage_fit_division", c_void_p, c_bool, POINTER(Storage))
 _create_layout = Fallible("muster_layout_create", c_void_p, c_int64, *[_INTEGERS] * 2, c_int64, OUT)
 _free_layout = Function("muster_layout_free", None, c_void_p)
 _create_sequencer = Fallible("muster_sequencer_create", c_void_p, c_bool, c_bool, OUT)

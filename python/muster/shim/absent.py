@@ -12,10 +12,10 @@ _WAY_BACK = "run without `muster deepspeed` or `muster shim` to use DeepSpeed it
 
 # Words of a name, the feature that they belong to, and what may serve in its place.
 _FEATURES = (
-    (r"\.pipe\b|Pipeline", "pipeline parallelism", "ZeRO stage 3"),
+    (r"\.pipe\.(schedule|p2p)", "its pipeline's own machinery", "pipeline.schedule"),
     (r"\.moe\b", "expert parallelism", "ZeRO stage 3 with zero_optimization.leaf_module"),
     (r"sequence|ulysses", "sequence parallelism", ""),
-    (r"tp_model_init|tensor_parallel|\.groups\b", "model parallelism", "ZeRO stage 3"),
+    (r"tp_model_init|tensor_parallel|\.groups\b", "model parallelism", "initialize(mpu=)"),
     (r"[Ii]nference|module_inject", "the inference engine", "initialize() with no optimizer"),
     (r"deepspeed4science", "the Evoformer kernel", "the model's own attention"),
     (r"sparse_attention|\.transformer", "its attention kernels", "torch's attention"),

@@ -29,8 +29,7 @@ def _counter(name: str, field: str) -> Any:
 
 
 class DeepSpeedEngine(Engine):
-    mpu = None
-    mp_world_size = 1
+    mpu: Any = None
     is_compiled = False
     micro_steps = _counter("micro_steps", "n_micro_steps")
     global_steps = _counter("global_steps", "n_updates")
@@ -41,8 +40,9 @@ class DeepSpeedEngine(Engine):
         if "_parts" not in kwargs:
             raise Error(f"{STANDING_IN}, and only deepspeed.initialize makes an engine")
         super().__init__(*args, **kwargs)
-        self.dp_world_size = self.world_size
-        self.data_parallel_group = dist.group.WORLD
+        self.dp_world_size = self._mesh.n_ranks
+        self.mp_world_size = self.world_size // self.dp_world_size
+        self.data_parallel_group = self._mesh.group or dist.group.WORLD
         self.training_dataloader = self._loader
         if self.zero_optimization_stage() == 3:
             zero.mark_model(self.module, self.optimizer)
@@ -118,6 +118,8 @@ class DeepSpeedEngine(Engine):
         """Every rank calls it, and rank 0 gets it."""
         return gather_model(self, exclude_frozen_parameters)
 
+    _consolidated_16bit_state_dict = _zero3_consolidated_16bit_state_dict
+
     def module_state_dict(
         self,
         destination: Any = None,
@@ -158,7 +160,7 @@ class DeepSpeedEngine(Engine):
         return settings.total_batch, settings.micro_batch, settings.n_accumulation_steps
 
     def get_data_parallel_rank(self) -> int:
-        return self.global_rank
+        return self._mesh.rank
 
     def get_mom(self) -> list[Any]:
         groups = self.optimizer.param_groups if self.optimizer else []

@@ -6,6 +6,7 @@ _COMM = {"comm": "*"}
 _CHECKPOINTING = {"checkpointing": "*"}
 _ACCELERATOR = {"accelerator": "get_accelerator"}
 _LOGS = {"logs": "log_dist logger"}
+_LAYERS = {"pipe": "LayerSpec PipelineModule TiedLayerSpec"}
 _ENGINE = {"engine": "DeepSpeedEngine"}
 
 _BELOW: dict[str, dict[str, str]] = {
@@ -35,6 +36,7 @@ _BELOW: dict[str, dict[str, str]] = {
     "ops.lion.cpu_lion": {"optimizers": "DeepSpeedCPULion"},
     "ops.lion.fused_lion": {"optimizers": "FusedLion"},
     "ops.op_builder": {"builders": "*"},
+    "pipe": _LAYERS,
     "runtime": {},
     "runtime.activation_checkpointing": {},
     "runtime.activation_checkpointing.checkpointing": _CHECKPOINTING,
@@ -42,6 +44,10 @@ _BELOW: dict[str, dict[str, str]] = {
     "runtime.dataloader": {"loaders": "RepeatingLoader"},
     "runtime.engine": _ENGINE,
     "runtime.lr_schedules": {"schedules": "*"},
+    "runtime.pipe": {**_LAYERS, "topology": "ProcessTopology"},
+    "runtime.pipe.engine": {"pipe": "PipelineEngine"},
+    "runtime.pipe.module": _LAYERS,
+    "runtime.pipe.topology": {"topology": "*"},
     "runtime.utils": {"logs": "see_memory_usage", "tensors": "move_to_device"},
     "runtime.zero": _ZERO,
     "runtime.zero.partition_parameters": {"zero": "*"},
@@ -59,6 +65,7 @@ MODULES = {
         **_ENGINE,
         **_LOGS,
         "comm": "init_distributed",
+        "pipe": "PipelineEngine PipelineModule",
         "start": "add_config_arguments initialize",
         "version": "__version__ __version_major__ __version_minor__ __version_patch__",
     },

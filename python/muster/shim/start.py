@@ -8,9 +8,11 @@ import torch
 
 from muster import start
 from muster.native.config import Source
+from muster.pipeline.base import Pipeline
 from muster.shim import comm, leaves
 from muster.shim.absent import refuse_given, saying_who_speaks
 from muster.shim.engine import DeepSpeedEngine
+from muster.shim.pipe import PipelineEngine
 
 
 def initialize(
@@ -28,7 +30,7 @@ def initialize(
     mesh_param: Any = None,
     config_params: Source | None = None,
 ) -> tuple[Any, Any, Any, Any]:
-    refuse_given("deepspeed.initialize", mpu=mpu is not None, mesh_param=mesh_param is not None)
+    refuse_given("deepspeed.initialize", mesh_param=mesh_param is not None)
     with saying_who_speaks():
         flags = (getattr(args, name, None) for name in ("deepspeed_config", "deepscale_config"))
         source = start.choose_source(config, config_params, *flags)
@@ -45,10 +47,12 @@ def initialize(
             model_parameters=model_parameters,
             training_data=training_data,
             lr_scheduler=lr_scheduler,
+            mpu=mpu,
             collate_fn=collate_fn,
             config=source,
-            _kind=DeepSpeedEngine,
+            _kinds=(DeepSpeedEngine, PipelineEngine),
         )
+    results[0].mpu = model._grid if isinstance(model, Pipeline) else mpu
     if hasattr(args, "local_rank"):
         args.local_rank = results[0].local_rank
     return results

@@ -41,7 +41,7 @@ class Collectives:
         """Fills in the other ranks' shards of ``whole``."""
         works = [
             dist.broadcast(shard, rank, self._mesh.group, async_op=True)
-            for rank, shard in enumerate(self._cut(whole))
+            for rank, shard in zip(self._mesh.members, self._cut(whole), strict=False)
         ]
         return lambda: self._await_all(works)
 
@@ -87,7 +87,7 @@ class PairwiseCollectives(Collectives):
         group = self._mesh.group
         # Receives first: Gloo sends only once it has heard that the peer is ready.
         return [
-            start(tensor, peer, group, self._TAG)
+            start(tensor, self._mesh.members[peer], group, self._TAG)
             for start, tensors in ((dist.irecv, incoming), (dist.isend, outgoing))
             for tensor, peer in zip(tensors, self._peers, strict=True)
         ]

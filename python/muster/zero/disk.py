@@ -5,11 +5,11 @@ import os
 import torch
 from torch import Tensor
 
-from muster.mesh import Mesh
 from muster.native.disk import MASTERS, DiskSpan, DiskState
 from muster.native.kernels import Rule
 from muster.native.library import Error
 from muster.optim.recipe import Recipe
+from muster.share import Share
 from muster.zero.handover import Handover
 from muster.zero.shards import Shards
 from muster.zero.state import RuleState
@@ -66,11 +66,11 @@ class DiskUpdater(RuleUpdater):
     """The kernels' fused pass, between reads and writes that overlap it."""
 
     def __init__(
-        self, shards: Shards, handover: Handover, recipe: Recipe, mesh: Mesh, folder: str
+        self, shards: Shards, handover: Handover, recipe: Recipe, share: Share, folder: str
     ) -> None:
         self._on_disk = _DiskRuleState(handover, recipe, shards, folder)
         self._file = self._on_disk.file
-        super().__init__(shards, handover, recipe, mesh, self._on_disk)
+        super().__init__(shards, handover, recipe, share, self._on_disk)
         self.description = (
             f"muster's kernels, with {'direct' if self._file.is_direct else 'buffered'} I/O"
         )

@@ -55,17 +55,20 @@ class Executor:
         self._has_gradients = False
         self._has_discarded = False
         self._tainted: set[int] = set()
+        self._arrived: set[int] = set()  # in this backward
+        self._repeats = {i for i, p in enumerate(weights.params) if roster.share.is_repeat(p)}
         self._visible_grads = self._find_visible_grads(storage, config.settings.stage)
         self._register_hooks()
 
     def _choose_updater(self, disk_folder: str | None) -> Updater:
         shards, handover = self._shards, self.handover
+        share = self._roster.share
         if (recipe := find_recipe(handover.optimizer)) is None:
             return OwnUpdater(shards, handover)
         if disk_folder is None:
             kind = KernelUpdater if shards.on_host else OperatorUpdater
-            return kind(shards, handover, recipe, self._mesh)
-        updater = DiskUpdater(shards, handover, recipe, self._mesh, disk_folder)
+            return kind(shards, handover, recipe, share)
+        updater = DiskUpdater(shards, handover, recipe, share, disk_folder)
         for index, span in enumerate([] if shards.masters else self.layout.spans):
             updater.write_master(index, span.within(self.weights.shards))
         return updater
@@ -96,12 +99,16 @@ class Executor:
             return
         if self._is_listening:
             self.weights.require_same_kind(index)
-            self._gradients.hold(index, param.grad)
-            param.grad = None
-            self._report(Event.GRADIENT, index)
+            grad, param.grad = param.grad, None
+            self._hand_in(index, grad)
         elif param.grad is self._visible_grads.get(param):
             # Another backward has added its own to the shard itself.
             self._tainted.add(index)
+
+    def _hand_in(self, index: int, grad: Tensor) -> None:
+        self._gradients.hold(index, grad)
+        self._arrived.add(index)
+        self._report(Event.GRADIENT, index)
 
     def _report(self, event: Event, argument: int = 0) -> None:
         for order in self.sequencer.advance(event, argument):
@@ -120,11 +127,15 @@ class Executor:
                 )
             param.grad = None
 
+    def require_ready(self) -> None:
+        """For a backward."""
+        self._roster.require_still_frozen()
+        self._claim_grads()
+
     @contextlib.contextmanager
     def backward(self, loss: Tensor, precedes_update: bool) -> Iterator[None]:
         """Backward ends with this block: autograd's own callback fires early if it re-enters."""
-        self._roster.require_still_frozen()
-        self._claim_grads()
+        self.require_ready()
         self._report(Event.BEGIN, precedes_update)
         if precedes_update:
             self.updater.anticipate()
@@ -139,6 +150,44 @@ class Executor:
         if precedes_update:
             for param, grads in self._visible_grads.items():
                 param.grad = grads
+
+    @contextlib.contextmanager
+    def accumulating(self) -> Iterator[None]:
+        """One backward for all of a pipeline's, which all ranks fail together or not at all. Its
+        gradients stay in their homes, where ``add_product`` and ``find_sum`` reach them."""
+        self._arrived.clear()
+        self._report(Event.BEGIN, False)
+        self._is_listening = self._has_gradients = True
+        try:
+            yield
+        except Exception:
+            self.discard()
+            raise
+        finally:
+            self._is_listening = False
+        self._report(Event.END)
+
+    @torch.no_grad()
+    def add_product(self, index: int, left: Tensor, right: Tensor) -> None:
+        """Adds a matrix product to a parameter's gradient, if it can with no tensor in between."""
+        home = self._gradients.home_of(index)
+        if home.dtype is not left.dtype:
+            self._hand_in(index, left @ right)
+            return
+        is_first = index not in self._arrived
+        home = home.view(self.weights.params[index].shape)
+        home.addmm_(left, right, beta=0 if is_first else 1, alpha=1 / self._mesh.n_ranks)
+        if is_first:
+            self._arrived.add(index)
+            self.sequencer.advance(Event.GRADIENT, index)  # what it would copy is there
+
+    @torch.no_grad()
+    def find_sum(self, param: Tensor) -> Tensor:
+        """This rank's gradient so far, flat and divided by the replicas, to be changed in place."""
+        index = next(i for i, other in enumerate(self.weights.params) if other is param)
+        if index not in self._arrived:
+            self._hand_in(index, torch.zeros_like(param))
+        return self._gradients.home_of(index)
 
     def _reduce(self, slab: int, mimes: bool) -> None:
         if not mimes:
@@ -158,15 +207,25 @@ class Executor:
         self._has_gradients = False
         flags = self.sequencer.is_late(), self._has_discarded
         self._has_discarded = False
-        mine = self._gradients.sum_squares(), *flags, *extras
-        squares, n_late, n_discarded, *totals = self._mesh.total(mine)
-        if 0 < n_discarded < self._mesh.n_ranks:
+        whole, mine = self._mesh.whole, (self._sum_squares(), *flags, *extras)
+        squares, n_late, n_discarded, *totals = whole.total(mine)
+        if 0 < n_discarded < whole.n_ranks:
             raise Error("only some ranks discarded gradients with zero_grad(); all must, or none")
         if n_late:
             self._repeat()
-            (squares,) = self._mesh.total([self._gradients.sum_squares()])
+            (squares,) = whole.total([self._sum_squares()])
         # Where nothing is sharded, every rank has counted everything.
         return squares * self.layout.n_shards / self._mesh.n_ranks, totals
+
+    def _sum_squares(self) -> Tensor | float:
+        if not self._repeats:
+            return self._gradients.sum_squares()
+        parts: tuple[list[Tensor], list[Tensor]] = [], []
+        for span in self.layout.spans:
+            parts[span.param in self._repeats].append(span.within(self._gradients.shards))
+        counted, repeated = map(self._gradients.measure, parts)
+        # Another share counts those, but an overflow in them is this rank's to report.
+        return counted + 0 * repeated
 
     def _repeat(self) -> None:
         claims = self.sequencer.claims()

@@ -34,7 +34,8 @@ class Gradients:
         self._held: dict[int, Tensor] = {}
         self._in_flight: dict[int, tuple[Wait, Tensor]] = {}
         sizes = [bucket.n_elems for bucket in layout.buckets] if storage.has_homes else []
-        self.homes = split(device.allocate(sum(sizes), self._dtype), sizes)
+        self._estate = device.allocate(sum(sizes), self._dtype)
+        self.homes = split(self._estate, sizes)
         self.shards = self._allocate_shards()
 
     def _allocate_shards(self) -> list[Tensor]:
@@ -42,6 +43,15 @@ class Gradients:
             return [b.shard_of(h) for b, h in zip(self._layout.buckets, self.homes, strict=True)]
         sizes = self._layout.shard_sizes
         return split(self._device.allocate(sum(sizes), self._dtype), sizes)
+
+    def home_of(self, param: int) -> Tensor:
+        """A slab's buckets are neighbours, so a parameter's pieces are too."""
+        place = self._layout.params[param]
+        if not place.pieces.count:
+            return self._estate[:0]
+        first = self._layout.pieces[place.pieces.first].within(self.homes)
+        start = int(first.storage_offset() - self._estate.storage_offset())
+        return self._estate.narrow(0, start, place.n_elems)
 
     def hold(self, param: int, grad: Tensor) -> None:
         """Keeps a gradient until the sequencer asks for its pieces."""
@@ -106,9 +116,13 @@ class Gradients:
         """The user has written to its shard."""
 
     def sum_squares(self) -> Tensor | float:
-        if self._device.is_host:
-            return kernels.sum_squares(self.shards)
-        return torch.stack([wide_norm(shard) for shard in self.shards]).square().sum()
+        return self.measure(self.shards)
+
+    def measure(self, parts: list[Tensor]) -> Tensor | float:
+        """The sum of squares of some parts of the shards."""
+        if self._device.is_host or not parts:
+            return kernels.sum_squares(parts)
+        return torch.stack([wide_norm(part) for part in parts]).square().sum()
 
 
 class OffloadedGradients(Gradients):
@@ -148,3 +162,7 @@ class OffloadedGradients(Gradients):
 
     def sum_squares(self) -> Tensor:
         return self._norms.square().sum()
+
+    def measure(self, parts: list[Tensor]) -> float:
+        self._device.synchronize()
+        return kernels.sum_squares(parts)

@@ -22,7 +22,7 @@ class Handover:
         layout = weights.layout
         self.optimizer = optimizer
         self._spans = layout.spans
-        self._params = weights.params
+        self.params = weights.params
         self._keeps_shapes = stage == 0
         self._n_groups = len(optimizer.param_groups)
         group_of = {p: i for i, group in enumerate(optimizer.param_groups) for p in group["params"]}
@@ -49,7 +49,7 @@ class Handover:
         return [self._shape(span, span.within(shards)) for span in self._spans]
 
     def _shape(self, span: Part, flat: Tensor) -> Tensor:
-        return flat.view(self._params[span.param].shape) if self._keeps_shapes else flat
+        return flat.view(self.params[span.param].shape) if self._keeps_shapes else flat
 
     def _replace_params(self) -> None:
         optimizer = self.optimizer
@@ -60,14 +60,14 @@ class Handover:
             group.pop("param_names", None)
         for span, master, index in zip(self._spans, self.masters, self.groups, strict=True):
             optimizer.param_groups[index]["params"].append(master)
-            for key, value in earlier.get(self._params[span.param], {}).items():
+            for key, value in earlier.get(self.params[span.param], {}).items():
                 optimizer.state[master][key] = self._carry(span, master, key, value)
 
     def _carry(self, span: Part, master: Tensor, key: str, value: Any) -> Any:
         """A span's share of the state that the optimizer already had for its parameter."""
         if not isinstance(value, Tensor):
             return value
-        if key == "step" or value.shape != self._params[span.param].shape:
+        if key == "step" or value.shape != self.params[span.param].shape:
             return value.clone()
         return torch.empty_like(master).copy_(self._shape(span, span.of(value)))
 

@@ -43,6 +43,8 @@ class Holdings:
         self, roster: Roster, executor: Executor | None, fetcher: Fetcher | None, mesh: Mesh
     ) -> None:
         self.trained, self.others = roster.trained, roster.others
+        self.suffix = roster.share.suffix
+        self.tensor = roster.share.tensor
         self.members = roster.groups  # the optimizer's parameters in its order, frozen ones too
         self.group_of = {name: roster.groups[param] for name, param in roster.trained.items()}
         self._executor = executor

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from muster.device import split
-from muster.mesh import Mesh
 from muster.native import kernels
 from muster.native.kernels import Group, HostSpans, Rule, Span
 from muster.optim.operators import DeviceSpans
 from muster.optim.recipe import Recipe
+from muster.share import Share, is_split
 from muster.zero.handover import Handover
 from muster.zero.shards import Shards
 from muster.zero.state import MemoryState, RuleState
@@ -78,12 +78,13 @@ class RuleUpdater(Updater):
     """A built-in rule, with the optimizer as the keeper of its settings."""
 
     def __init__(
-        self, shards: Shards, handover: Handover, recipe: Recipe, mesh: Mesh, state: RuleState
+        self, shards: Shards, handover: Handover, recipe: Recipe, share: Share, state: RuleState
     ) -> None:
         super().__init__(shards, handover)
         self.recipe = recipe
         self.state = state
-        self._mesh = mesh
+        self._share = share
+        self._mesh = share.replicas
         self._groups: list[Group] = []
         self._grad_scale = 1.0
         self._lamb_sums: list[list[float]] = []
@@ -125,6 +126,9 @@ class RuleUpdater(Updater):
         totals = mine.new_zeros(len(layout.params), 2).index_add_(0, owners, mine)
         if layout.n_shards > 1:
             totals = self._mesh.combine(totals)
+        if tensor := self._share.tensor:
+            are_split = torch.tensor(list(map(is_split, self._handover.params)), device="cpu")
+            totals = torch.where(are_split[:, None], tensor.combine(totals.clone()), totals)
         by_span = totals[owners].tolist()
         self._lamb_sums = [
             [v for pair in b.spans.of(by_span) for v in pair] for b in layout.buckets
@@ -132,9 +136,9 @@ class RuleUpdater(Updater):
 
 
 class MemoryUpdater(RuleUpdater):
-    def __init__(self, shards: Shards, handover: Handover, recipe: Recipe, mesh: Mesh) -> None:
+    def __init__(self, shards: Shards, handover: Handover, recipe: Recipe, share: Share) -> None:
         self._arrays = MemoryState(handover, recipe, shards)
-        super().__init__(shards, handover, recipe, mesh, self._arrays)
+        super().__init__(shards, handover, recipe, share, self._arrays)
 
     def _spans(self, grads: list[Tensor], copies: list[Tensor]) -> list[list[Span]]:
         """By bucket."""

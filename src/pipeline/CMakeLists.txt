@@ -1,0 +1,1 @@
+muster_module(pipeline USES base)
