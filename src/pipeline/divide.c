@@ -40,15 +40,18 @@ static int64_t find_least_limit(const problem *p, int64_t total, int64_t *bounds
     return low;
 }
 
-/* Each part takes what it must, and then whatever brings it nearer to its share of the rest. */
+/* Each part takes what it must, and then whatever brings it nearer to its share of the rest.
+ * A rest that weighs nothing is shared by its count of layers. */
 static void even_out(const problem *p, int64_t limit, int64_t rest, int64_t *bounds)
 {
     for (int64_t part = 0; part < p->n_parts - 1; part++) {
         int64_t n_later = p->n_parts - 1 - part, end = bounds[part], load = 0;
         double share = (double)rest / (double)(n_later + 1);
+        int64_t even_end = end + (p->n_layers - end) / (n_later + 1);
         for (; end < p->n_layers - n_later; end++) {
             int64_t more = load + p->weights[end];
-            bool is_nearer = fabs((double)more - share) <= fabs((double)load - share);
+            bool is_nearer = rest == 0 ? end < even_end
+                                       : fabs((double)more - share) <= fabs((double)load - share);
             bool is_needed = end == bounds[part] || end < bounds[part + 1];
             if (!is_needed && (more > limit || !is_nearer))
                 break;
