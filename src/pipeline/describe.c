@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "base/error.h"
+
 static const char *const PASSES[] = {
     [ACT_FORWARD] = "forward",
     [ACT_BACKWARD] = "backward",
@@ -66,6 +68,8 @@ void program_add_description(const muster_program *program, int64_t rank, int64_
 int muster_program_describe(const muster_program *program, int64_t rank, char **out,
                             muster_error *err)
 {
+    if (rank < 0 || rank >= program->n_ranks)
+        return FAIL(err, "there is no rank %" PRId64 " among %" PRId64, rank, program->n_ranks);
     text lines = {0};
     for (int64_t i = 0; i < program->scripts[rank].n_steps; i++) {
         program_add_description(program, rank, i, &lines);

@@ -40,16 +40,6 @@ void flow_add_place(const muster_program *program, int64_t rank, int64_t index, 
     text_add(out, ")");
 }
 
-static bool is_member(const pipeline_group *group, int64_t rank)
-{
-    bool is_in_place = rank >= 0 && rank < group->n_ranks && group->ranks[rank] == rank;
-    for (int64_t i = 0; !is_in_place && i < group->n_ranks; i++) {
-        if (group->ranks[i] == rank)
-            return true;
-    }
-    return is_in_place;
-}
-
 static bool is_transfer(const pipeline_step *step)
 {
     return step->act == ACT_SEND || step->act == ACT_RECEIVE;
@@ -74,13 +64,13 @@ static const char *check_form(walk *w, const pipeline_step *step)
         return NULL;
     }
     if (step->group < 0 || step->group >= p->n_groups ||
-        !is_member(&p->groups[step->group], w->rank))
+        !group_has(&p->groups[step->group], w->rank))
         return "is not in a group of this rank's";
     w->is_started[step->group] |= step->act == ACT_COLLECTIVE || p->groups[step->group].is_started;
     if (!w->is_started[step->group])
         return "is its group's first operation, which must be a collective";
     if (is_transfer(step) &&
-        (step->peer == w->rank || !is_member(&p->groups[step->group], step->peer)))
+        (step->peer == w->rank || !group_has(&p->groups[step->group], step->peer)))
         return "has no other member of its group as its peer";
     return NULL;
 }

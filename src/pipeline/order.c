@@ -43,19 +43,6 @@ int shape_check(const pipeline_shape *shape, muster_error *err)
     return 0;
 }
 
-bool pass_find_source(const pipeline_shape *shape, const pipeline_pass *pass, pipeline_pass *out)
-{
-    int64_t last = shape_count_parts(shape) - 1;
-    *out = *pass;
-    if (pass->act != ACT_FORWARD) {
-        out->part++;
-        return pass->act != ACT_BACKWARD_WEIGHT && pass->part < last;
-    }
-    out->part = pass->part > 0 ? pass->part - 1 : last;
-    out->job -= pass->part > 0 ? 0 : shape->n_micro_batches;
-    return out->job >= 0;
-}
-
 /* Micro-batches go through the chunks in waves, each just long enough to keep all stages busy. The
  * last wave takes those that are left over too. */
 static int64_t count_longest_wave(const pipeline_shape *s)

@@ -83,7 +83,19 @@ int shape_check(const pipeline_shape *shape, muster_error *err);
 
 /* Finds the pass whose result this one takes from another part, and returns whether there is one.
  * A backward's source has the same act. */
-bool pass_find_source(const pipeline_shape *shape, const pipeline_pass *pass, pipeline_pass *out);
+static inline bool pass_find_source(const pipeline_shape *shape, const pipeline_pass *pass,
+                                    pipeline_pass *out)
+{
+    int64_t last = shape_count_parts(shape) - 1;
+    *out = *pass;
+    if (pass->act != ACT_FORWARD) {
+        out->part++;
+        return pass->act != ACT_BACKWARD_WEIGHT && pass->part < last;
+    }
+    out->part = pass->part > 0 ? pass->part - 1 : last;
+    out->job -= pass->part > 0 ? 0 : shape->n_micro_batches;
+    return out->job >= 0;
+}
 
 /* On success the caller frees out->passes. */
 int order_make(const pipeline_shape *shape, pipeline_order *out, muster_error *err);

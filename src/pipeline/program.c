@@ -35,7 +35,6 @@ typedef struct {
     int64_t n_awaited; /* instructions known to be complete */
     int64_t sends[2];  /* the latest two, the older first */
     int64_t *arrivals; /* for each pass, the receive that it needs; or 0 */
-    bool failed;
 } writer;
 
 static const pipeline_pass *passes_of(const draft *d, int64_t stage)
@@ -100,17 +99,17 @@ static void list_transfers(draft *d)
     qsort(d->transfers, (size_t)d->n_transfers, sizeof *d->transfers, compare_transfers);
 }
 
-/* Returns its index. */
-static int64_t emit(writer *w, pipeline_step step)
+/* A pass has its await, a receive of three instructions and a send of three. */
+static int64_t count_most_steps(const pipeline_order *o, int64_t n_groups)
 {
-    pipeline_script *s = w->script;
-    pipeline_step *steps = w->failed ? NULL : array_extend(s->steps, s->n_steps, sizeof *steps);
-    w->failed = !steps;
-    if (steps) {
-        s->steps = steps;
-        steps[s->n_steps++] = step;
-    }
-    return s->n_steps - 1;
+    return 8 * o->n_stage_passes + 1 + 2 * (1 + n_groups);
+}
+
+/* Returns its index. */
+static inline int64_t emit(writer *w, pipeline_step step)
+{
+    w->script->steps[w->script->n_steps] = step;
+    return w->script->n_steps++;
 }
 
 static void await(writer *w, int64_t index)
@@ -127,20 +126,20 @@ static void place_pass(writer *w)
     emit(w, (pipeline_step){.act = pass->act, .part = pass->part, .job = pass->job});
 }
 
+static int64_t emit_cargo(writer *w, const transfer *t, pipeline_act act, pipeline_cargo cargo)
+{
+    int64_t peer = act == ACT_SEND ? t->receiver : t->sender;
+    return emit(w, (pipeline_step){act, cargo, false, t->taker.part, t->taker.job, peer, 0, 0});
+}
+
 static int64_t emit_transfer(writer *w, const transfer *t, pipeline_act act)
 {
-    pipeline_step step = {.act = act, .part = t->taker.part, .job = t->taker.job};
-    step.peer = act == ACT_SEND ? t->receiver : t->sender;
-    if (t->taker.act != ACT_FORWARD) {
-        step.cargo = CARGO_GRADIENTS;
-        return emit(w, step);
-    }
-    step.cargo = CARGO_SHAPES;
-    int64_t header = emit(w, step);
+    if (t->taker.act != ACT_FORWARD)
+        return emit_cargo(w, t, act, CARGO_GRADIENTS);
+    int64_t header = emit_cargo(w, t, act, CARGO_SHAPES);
     if (act == ACT_RECEIVE)
         await(w, header);
-    step.cargo = step.part > 0 ? CARGO_ACTIVATIONS : CARGO_TOKENS;
-    return emit(w, step);
+    return emit_cargo(w, t, act, t->taker.part > 0 ? CARGO_ACTIVATIONS : CARGO_TOKENS);
 }
 
 static void place_send(writer *w, const transfer *t)
@@ -181,10 +180,8 @@ static void place_ending(writer *w, const muster_program *p, int64_t stage)
     if (p->shape.schedule == PIPELINE_FORWARD)
         place_collective(w, CARGO_RESULT, 0);
     for (int64_t group = 1; group < p->n_groups; group++) {
-        for (int64_t i = 0; i < p->groups[group].n_ranks; i++) {
-            if (p->groups[group].ranks[i] == stage)
-                place_collective(w, CARGO_TIE, group);
-        }
+        if (group_has(&p->groups[group], stage))
+            place_collective(w, CARGO_TIE, group);
     }
 }
 
@@ -209,15 +206,17 @@ static int fill_scripts(draft *d, muster_program *p, muster_error *err)
     d->places = array_create(2 * n_passes, sizeof *d->places);
     d->transfers = array_create(n_passes, sizeof *d->transfers);
     bool failed = !(writers && arrivals && d->places && d->transfers);
-    for (int64_t i = 0; !failed && i < p->n_ranks; i++)
+    for (int64_t i = 0; !failed && i < p->n_ranks; i++) {
+        size_t n_steps = (size_t)count_most_steps(&d->order, p->n_groups);
+        p->scripts[i].steps = malloc(n_steps * sizeof(pipeline_step));
+        failed = !p->scripts[i].steps;
         writers[i] = (writer){&p->scripts[i], passes_of(d, i), .sends = {-1, -1},
                               .arrivals = &arrivals[i * d->order.n_stage_passes]};
+    }
     if (!failed) {
         list_transfers(d);
         write_scripts(d, writers, p);
     }
-    for (int64_t i = 0; !failed && i < p->n_ranks; i++)
-        failed = writers[i].failed;
     free(writers);
     free(arrivals);
     free(d->places);

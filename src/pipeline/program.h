@@ -41,6 +41,16 @@ typedef struct {
     bool is_started; /* it has had a collective before the program */
 } pipeline_group;
 
+static inline bool group_has(const pipeline_group *group, int64_t rank)
+{
+    bool is_in_place = rank >= 0 && rank < group->n_ranks && group->ranks[rank] == rank;
+    for (int64_t i = 0; !is_in_place && i < group->n_ranks; i++) {
+        if (group->ranks[i] == rank)
+            return true;
+    }
+    return is_in_place;
+}
+
 typedef struct muster_program {
     pipeline_shape shape; /* all zero for a trace, which has no passes */
     int64_t n_ranks, n_groups;

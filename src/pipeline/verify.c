@@ -19,25 +19,30 @@ typedef struct {
     int64_t head, tail;  /* the entry under way is these instructions; none if they are equal */
     int64_t since;       /* when that entry reached the head, or else the last one left */
     int64_t *starts;
-    int64_t *ends; /* when a transfer or a collective was met */
+    int64_t *ends;  /* when a transfer or a collective was met */
+    bool is_asleep; /* only a peer that meets it can move it on */
     bool is_visited;
 } runner;
 
 typedef struct {
     const muster_program *program;
     runner *ranks;
-    bool has_moved;
     text complaint;
 } simulation;
+
+static bool has_complained(const simulation *s)
+{
+    return s->complaint.n_bytes > 0 || s->complaint.failed;
+}
 
 static bool is_queued(const pipeline_step *step)
 {
     return !act_computes(step->act) && step->act != ACT_AWAIT;
 }
 
-static void compute(simulation *s, runner *r)
+static void compute(runner *r)
 {
-    for (; r->next < r->n_steps; r->next++, s->has_moved = true) {
+    for (; r->next < r->n_steps; r->next++) {
         const pipeline_step *step = &r->steps[r->next];
         r->starts[r->next] = r->clock;
         if (step->act == ACT_AWAIT && step->peer >= r->head)
@@ -58,20 +63,20 @@ static int64_t find_unmet(const runner *r)
 }
 
 /* Lets a complete entry leave the queue, and the next one reach its head. */
-static void move_queue(simulation *s, runner *r)
+static void move_queue(runner *r)
 {
     if (find_unmet(r) < r->tail)
         return;
     for (int64_t i = r->head; i < r->tail; i++)
         r->since = max_i64(r->since, r->ends[i]);
-    for (; r->head < r->tail; s->has_moved = true)
+    while (r->head < r->tail)
         r->ends[r->head++] = r->since;
     while (r->head < r->next && !is_queued(&r->steps[r->head]))
         r->head++;
-    for (r->tail = r->head; r->tail < r->next; s->has_moved = true) {
+    for (r->tail = r->head; r->tail < r->next; r->tail++) {
         if (r->tail > r->head && !r->steps[r->tail].is_grouped)
             break;
-        r->since = max_i64(r->since, r->starts[r->tail++]);
+        r->since = max_i64(r->since, r->starts[r->tail]);
     }
 }
 
@@ -100,7 +105,7 @@ static pipeline_group list_peers(const simulation *s, const pipeline_step *step,
 }
 
 /* The first of them that is not there, or -1. */
-static int64_t find_absent(const simulation *s, int64_t rank, int64_t index)
+static inline int64_t find_absent(const simulation *s, int64_t rank, int64_t index)
 {
     const pipeline_step *step = &s->ranks[rank].steps[index];
     int64_t room;
@@ -126,12 +131,13 @@ static void meet(simulation *s, int64_t rank, int64_t index)
     pipeline_group peers = list_peers(s, step, &room);
     for (int64_t i = 0; i < peers.n_ranks; i++)
         time = max_i64(time, s->ranks[peers.ranks[i]].since);
-    for (int64_t i = 0; i < peers.n_ranks && s->complaint.n_bytes == 0; i++) {
+    for (int64_t i = 0; i < peers.n_ranks && !has_complained(s); i++) {
         runner *peer = &s->ranks[peers.ranks[i]];
         int64_t partner = find_partner(peer, step, rank);
         if (partner < 0)
             continue;
         peer->ends[partner] = time;
+        peer->is_asleep = false;
         if (carry_the_same(step, &peer->steps[partner]))
             continue;
         flow_add_place(s->program, rank, index, &s->complaint);
@@ -140,16 +146,19 @@ static void meet(simulation *s, int64_t rank, int64_t index)
         text_add(&s->complaint, ", which is for something else");
     }
     r->ends[index] = time;
-    s->has_moved = true;
+    r->is_asleep = false;
 }
 
+/* Of two ranks, the one that comes later makes the meeting, and wakes the other. */
 static void advance(simulation *s, int64_t rank)
 {
     runner *r = &s->ranks[rank];
-    move_queue(s, r);
-    compute(s, r);
-    move_queue(s, r);
-    for (int64_t i = r->head; i < r->tail && s->complaint.n_bytes == 0; i++) {
+    r->is_asleep = true;
+    move_queue(r);
+    compute(r);
+    if (r->head == r->tail)
+        move_queue(r);
+    for (int64_t i = r->head; i < r->tail && !has_complained(s); i++) {
         if (r->ends[i] == NEVER && find_absent(s, rank, i) < 0)
             meet(s, rank, i);
     }
@@ -200,14 +209,16 @@ static void complain(simulation *s, int64_t rank)
 
 static int run(simulation *s, pipeline_timeline *t, muster_error *err)
 {
-    do {
-        s->has_moved = false;
-        for (int64_t rank = 0; rank < t->n_ranks; rank++)
-            advance(s, rank);
-    } while (s->has_moved && s->complaint.n_bytes == 0 && !s->complaint.failed);
+    for (bool has_moved = true; has_moved && !has_complained(s);) {
+        has_moved = false;
+        for (int64_t rank = 0; rank < t->n_ranks; rank++) {
+            for (; !s->ranks[rank].is_asleep; has_moved = true)
+                advance(s, rank);
+        }
+    }
     for (int64_t rank = 0; rank < t->n_ranks; rank++) {
         const runner *r = &s->ranks[rank];
-        if (is_stuck(r) && s->complaint.n_bytes == 0 && !s->complaint.failed)
+        if (is_stuck(r) && !has_complained(s))
             complain(s, rank);
         int64_t work = 0;
         for (int64_t i = 0; i < r->n_steps; i++)
