@@ -33,6 +33,11 @@ enum {
     DEVICE_MEMORY,
     HOST_MEMORY,
     DISK_SPACE,
+    STAGES,
+    MICRO_BATCHES,
+    SCHEDULE,
+    CHUNKS,
+    SVG,
     JSON,
     HELP,
     N_FLAGS
@@ -48,6 +53,11 @@ static const flag FLAGS[N_FLAGS] = {
     [HOST_MEMORY] = {"--host-memory", NULL, "SIZE",
                      "of one node (this machine's and its cgroup's)"},
     [DISK_SPACE] = {"--disk-space", NULL, "SIZE", "free on one node (under nvme_path)"},
+    [STAGES] = {"--stages", NULL, "N", "of a pipeline, whose timeline is then drawn"},
+    [MICRO_BATCHES] = {"--micro-batches", NULL, "N", "in a step (CONFIG's accumulation steps)"},
+    [SCHEDULE] = {"--schedule", NULL, "NAME", "1f1b, interleaved, gpipe, zero-bubble or forward"},
+    [CHUNKS] = {"--chunks", NULL, "N", "on each stage (1; interleaved, 2)"},
+    [SVG] = {"--svg", NULL, "FILE", "draw the timeline there too"},
     [JSON] = {"--json", NULL, NULL, "print one JSON object"},
     [HELP] = {"--help", "-h", NULL, "show this help"},
 };
@@ -56,12 +66,32 @@ static const char SEE_HELP[] = "'muster plan --help' lists the flags";
 
 static int print_help(void)
 {
-    puts("usage: muster plan CONFIG --ranks N (--params N | --model DIR) [FLAGS]\n\n"
+    puts("usage: muster plan CONFIG --ranks N (--params N | --model DIR) [FLAGS]\n"
+         "       muster plan [CONFIG] --stages N [--micro-batches N] [FLAGS]\n\n"
          "Says what device memory, host memory and disk a job's state takes, and if that is too\n"
          "much, the cheapest change that fits. Exits with 1 if it is too much.\n\n"
+         "With --stages, draws a pipeline's schedule instead: 1f1b, unless CONFIG or --schedule\n"
+         "names another.\n\n"
          "Flags (defaults in brackets):");
     flags_print_help(FLAGS, N_FLAGS);
     return report_flush();
+}
+
+/* A forecast of an undivided model would mislead anyone who asks about a pipeline. */
+static int check_purpose(const char *const *values, muster_error *err)
+{
+    for (int i = PARAMS; values[STAGES] && i <= DISK_SPACE; i++) {
+        if (values[i])
+            return FAIL(err,
+                        "%s is for the forecast of memory, which does not cover pipelines; leave "
+                        "it out for the timeline, or leave out --stages for an undivided model",
+                        FLAGS[i].name);
+    }
+    for (int i = MICRO_BATCHES; !values[STAGES] && i <= SVG; i++) {
+        if (values[i])
+            return FAIL(err, "%s is for a pipeline; give --stages too", FLAGS[i].name);
+    }
+    return 0;
 }
 
 static int read_words(char **words, const char **values, const char **config, muster_error *err)
@@ -75,6 +105,10 @@ static int read_words(char **words, const char **values, const char **config, mu
         return 0;
     if (*words)
         return FAIL(err, "'%s' follows the configuration; give one, and the rest as flags", *words);
+    if (check_purpose(values, err) < 0)
+        return -1;
+    if (values[STAGES])
+        return 0;
     if (!*config)
         return FAIL(err, "no configuration was given; try 'muster plan ds_config.json --ranks 8 "
                          "--params 7B'");
@@ -207,7 +241,7 @@ static int make_forecast(const char *config, const char *const *values, forecast
                : 0;
 }
 
-static void report_warnings(const char *lines)
+void plan_report_warnings(const char *lines)
 {
     for (const char *line = lines; *line; line = strchr(line, '\n') + 1) {
         finding warning = {.severity = SEVERITY_WARNING};
@@ -218,7 +252,7 @@ static void report_warnings(const char *lines)
 
 static int print_forecast(const forecast *f, bool as_json, muster_error *err)
 {
-    report_warnings(f->config->warnings);
+    plan_report_warnings(f->config->warnings);
     text out = {0};
     char *printed = NULL;
     (as_json ? plan_write_json : plan_write_table)(f, &out);
@@ -239,6 +273,23 @@ static void clear_forecast(forecast *f)
     muster_config_free(f->config);
 }
 
+static int draw_pipeline(const char *config, const char *const *values)
+{
+    pipeline_request request = {
+        .config = config,
+        .stages = values[STAGES],
+        .micro_batches = values[MICRO_BATCHES],
+        .schedule = values[SCHEDULE],
+        .chunks = values[CHUNKS],
+        .svg = values[SVG],
+        .as_json = values[JSON] != NULL,
+    };
+    muster_error err;
+    if (read_ranks(values, RANKS, &request.n_ranks, &err) < 0)
+        return report_usage(&err, NULL);
+    return plan_pipeline(&request);
+}
+
 int plan_main(char **words)
 {
     const char *values[N_FLAGS] = {NULL};
@@ -248,6 +299,8 @@ int plan_main(char **words)
         return report_usage(&err, SEE_HELP);
     if (values[HELP])
         return print_help();
+    if (values[STAGES])
+        return draw_pipeline(config, values);
     forecast f = {0};
     /* A bad file is wrong usage too, so that 1 can only mean that the job does not fit. */
     int status = make_forecast(config, values, &f, &err) < 0

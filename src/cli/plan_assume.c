@@ -9,7 +9,7 @@
 #include "base/type.h"
 #include "config/value.h"
 
-static int parse(const char *json, hjson_value *out, muster_error *err)
+int plan_parse(const char *json, hjson_value *out, muster_error *err)
 {
     text source = {0};
     hjson_position failed_at;
@@ -67,7 +67,7 @@ static int assume_optimizer(forecast *f, muster_error *err)
         return FAIL(err, "%s: torch's %s cannot keep its state on disk; use a built-in optimizer",
                     config->optimizer_place, config->optimizer_class);
     hjson_value arguments = {0};
-    if (parse(config->optimizer_arguments, &arguments, err) < 0)
+    if (plan_parse(config->optimizer_arguments, &arguments, err) < 0)
         return -1;
     f->job.n_moments = count_moments(config->optimizer_class, &arguments);
     hjson_clear(&arguments);
@@ -143,8 +143,8 @@ static int assume_leaves(forecast *f, muster_error *err)
         text_add(&f->assumptions, "leaf_module.classes matches nothing, since no class is known\n");
     hjson_value names = {0};
     hjson_value suffixes = {0};
-    bool has_failed = parse(f->config->leaf_names, &names, err) < 0 ||
-                      parse(f->config->leaf_suffixes, &suffixes, err) < 0 ||
+    bool has_failed = plan_parse(f->config->leaf_names, &names, err) < 0 ||
+                      plan_parse(f->config->leaf_suffixes, &suffixes, err) < 0 ||
                       find_leaves(f, &names, &suffixes, err) < 0;
     hjson_clear(&names);
     hjson_clear(&suffixes);
@@ -158,7 +158,7 @@ int plan_assume(forecast *f, muster_error *err)
     f->job.n_params = f->model.n_params;
     text_format(&f->assumptions, "the model is %s\n", text_view(&f->model.origin));
     hjson_value document = {0};
-    if (parse(f->config->document, &document, err) < 0)
+    if (plan_parse(f->config->document, &document, err) < 0)
         return -1;
     assume_precision(f, &document);
     assume_defaults(f, hjson_find(&document, "zero_optimization"));

@@ -6,10 +6,11 @@ import json
 import math
 import os
 import struct
+from xml.etree import ElementTree
 
 import pytest
 
-from launcher_jobs import muster
+from launcher_jobs import environment, muster
 
 GIB = 1 << 30
 BF16 = {"bf16": {"enabled": True}}
@@ -228,6 +229,20 @@ def test_a_folder_that_cannot_be_read_says_why(tmp_path, files, message):
         ("{} --rank 8", "did you mean --ranks?"),
         ("missing.json --ranks 8 --params 7B", "missing.json"),
         ("{zero_optimization:{stage:4}} --ranks 8 --params 7B", "stage is 4"),
+        ("--stages 4", "--micro-batches is missing"),
+        ("{} --ranks 8 --params 7B --svg a.svg", "--svg is for a pipeline; give --stages too"),
+        ("{} --stages 4 --ranks 8 --params 7B", "--params is for the forecast of memory"),
+        ("{} --stages 4 --model .", "does not cover pipelines"),
+        ("{} --stages 4 --ranks 6", "--ranks is 6; use a multiple of the 4 stages"),
+        ("{} --stages 1025", "--stages is '1025'; use a number from 1 to 1024"),
+        ("{} --stages 4 --micro-batches 0", "--micro-batches is '0'"),
+        ("{} --stages 1024 --micro-batches 1024", "use at most 524288"),
+        ("{} --stages 4 --schedule zb", "use 1f1b, interleaved, gpipe, zero-bubble or forward"),
+        ("{} --stages 4 --schedule zero-bubble --chunks 2", "needs one chunk on each stage"),
+        ("{} --stages 4 --svg missing/a.svg", "'missing/a.svg': No such file"),
+        ("{} --stages 4 --svg /dev/full", "No space left"),
+        ("{zero_optimization:{stage:2}} --stages 4", "the model is a pipeline; use 0 or 1"),
+        ('{gradient_accumulation_steps:"auto"} --stages 4', "give --micro-batches"),
     ],
 )
 def test_wrong_usage_gets_one_message(tmp_path, words, message):
@@ -235,3 +250,63 @@ def test_wrong_usage_gets_one_message(tmp_path, words, message):
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr.count("error:") == 1
     assert message in result.stderr
+
+
+def timeline(*words):
+    result = muster("plan", *words, "--json")
+    assert (result.returncode, result.stderr) == (0, "")
+    return json.loads(result.stdout)["pipeline"]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "bubble", "peaks", "n_passes"),
+    [
+        ("1f1b", 3 / 11, [4, 3, 2, 1], 16),
+        ("gpipe", 3 / 11, [8] * 4, 16),
+        ("interleaved", 3 / 19, [11, 9, 7, 5], 32),
+        ("zero-bubble", 1 / 9, [4] * 4, 24),
+        ("forward", 3 / 11, [1] * 4, 8),
+    ],
+)
+def test_the_svg_shows_the_timeline_of_the_json(tmp_path, schedule, bubble, peaks, n_passes):
+    path = tmp_path / "a <b>.svg"
+    found = timeline("--stages", 4, "--micro-batches", 8, "--schedule", schedule, "--svg", path)
+    assert (found["bubble"], found["peak_activations"]) == (pytest.approx(bubble), peaks)
+    page = ElementTree.parse(path).getroot()
+    assert page.tag == "{http://www.w3.org/2000/svg}svg"
+    assert f"The bubble is {bubble:.1%}" in "".join(page.itertext())
+    for row, passes, peak in zip(page.findall("{*}g"), found["passes"], peaks, strict=True):
+        idle, *boxes = row.findall("{*}rect")
+        left, width = int(idle.get("x")), int(idle.get("width"))
+        assert left + width < int(page.get("width"))
+        assert row.findall("{*}text")[-1].text == str(peak)
+        assert len(passes) == n_passes
+        for box, one in zip(boxes, passes, strict=True):
+            assert (int(box.get("x")) - left) * found["length"] == one["start"] * width
+            assert (
+                round(int(box.get("width")) * found["length"] / width) == one["end"] - one["start"]
+            )
+            assert f" of micro-batch {one['micro_batch']}" in box.findtext("{*}title")
+
+
+def test_a_configuration_gives_what_the_flags_leave_open():
+    batch = {"train_batch_size": 24, "train_micro_batch_size_per_gpu": 2}
+    config = json.dumps({**batch, "pipeline": {"schedule": "interleaved"}})
+
+    def read(flags):
+        found = timeline(config, "--stages", 2, *flags.split())
+        return found["schedule"], found["chunks"], found["micro_batches"]
+
+    assert read("") == ("interleaved", 2, 12)
+    assert read("--ranks 6 --chunks 3") == ("interleaved", 3, 4)
+    assert read("--micro-batches 5 --schedule gpipe") == ("gpipe", 1, 5)
+
+
+@pytest.mark.parametrize("n_columns", [80, 200])
+def test_a_large_timeline_fits_the_terminal(n_columns):
+    env = environment(COLUMNS=n_columns)
+    shown = muster("plan", "--stages", 32, "--micro-batches", 64, env=env).stdout
+    assert n_columns / 2 < max(map(len, shown.splitlines())) <= n_columns
+    rows = [line.split()[:2] for line in shown.splitlines() if line.startswith(" ")]
+    assert rows == [[str(stage), str(32 - stage)] for stage in range(32)]
+    assert "The bubble is 32.6%" in shown
