@@ -4,10 +4,16 @@
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/excerpt.h"
 #include "base/utf8.h"
+
+enum {
+    MOST_INSTRUCTION_BYTES = 160,
+    MOST_STAGE_DIGITS = 4,
+};
 
 static const char *string_at(const hjson_value *object, const char *key)
 {
@@ -86,6 +92,16 @@ static rank_pace read_pace(const hjson_value *pace)
     };
 }
 
+/* "stage 1: forward of micro-batch 3" */
+static void read_instruction(const char *words, rank_look *out)
+{
+    static const char LEAD[] = "stage ";
+    text_add_printable(&out->instruction, words, strnlen(words, MOST_INSTRUCTION_BYTES));
+    const char *digits = strncmp(words, LEAD, strlen(LEAD)) == 0 ? words + strlen(LEAD) : "";
+    size_t n_digits = strspn(digits, "0123456789");
+    out->stage = n_digits > 0 && n_digits <= MOST_STAGE_DIGITS ? (int)strtol(digits, NULL, 10) : -1;
+}
+
 static bool parse(const char *json, hjson_value *out)
 {
     text source = {0};
@@ -104,6 +120,7 @@ void look_read(const sight *seen, int rank, rank_look *out)
     out->has_answered = parse(seen->look, &out->tree);
     out->wait = read_wait(seen->state == SIGHT_RUNNING ? hjson_find(&out->tree, "wait") : NULL);
     out->pace = read_pace(hjson_find(&out->tree, "pace"));
+    read_instruction(string_at(&out->tree, "instruction"), out);
     stacks_read(out->has_answered ? string_at(&out->tree, "stacks") : seen->dump, &out->stacks);
     out->stacks.is_ending |= is_true_at(&out->tree, "ending");
     out->state =
@@ -118,6 +135,7 @@ void look_read(const sight *seen, int rank, rank_look *out)
 
 void look_clear(rank_look *look)
 {
+    text_clear(&look->instruction);
     stacks_clear(&look->stacks);
     hjson_clear(&look->tree);
 }

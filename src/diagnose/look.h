@@ -39,6 +39,8 @@ typedef struct {
     bool has_answered;
     rank_wait wait;
     rank_pace pace;
+    text instruction; /* of a pipeline's stage: short, and safe to print; or empty */
+    int stage;        /* the one that it names, or -1 */
     stacks stacks;
     hjson_value tree;
 } rank_look;

@@ -126,6 +126,14 @@ static cause_kind choose_cause(const blame *b)
     return starts ? CAUSE_RENDEZVOUS_FAILED : CAUSE_COLLECTIVE_TIMEOUT;
 }
 
+/* Empties `lines`. */
+static void add_evidence(finding *out, const char *label, word_list *lines)
+{
+    for (int i = 0; i < lines->count; i++)
+        finding_add_evidence(out, label, "%s", lines->items[i]);
+    words_clear(lines);
+}
+
 static void write_finding(const survey *s, blame *b, int64_t stalled_ms, finding *out)
 {
     text summary = {0};
@@ -140,11 +148,11 @@ static void write_finding(const survey *s, blame *b, int64_t stalled_ms, finding
     int rank = b->culprits.count > 0 ? (int)b->culprits.items[0] : -1;
     if (rank >= 0)
         finding_place(out, s->looks[rank].seen->host, rank);
-    word_list doings = {0};
+    word_list doings = {0}, instructions = {0};
     survey_list_doings(s, rank, &doings);
-    for (int i = 0; i < doings.count; i++)
-        finding_add_evidence(out, "now", "%s", doings.items[i]);
-    words_clear(&doings);
+    add_evidence(out, "now", &doings);
+    survey_list_instructions(s, rank, &instructions);
+    add_evidence(out, "pipe", &instructions);
     if (rank >= 0 && s->looks[rank].seen->state != SIGHT_EXITED && s->looks[rank].seen->pid > 0)
         finding_add_evidence(out, "pid", "%d is rank %d", s->looks[rank].seen->pid, rank);
     survey_add_stacks(s, rank, &out->details);

@@ -113,6 +113,7 @@ void status_render(const job_status *job, text *out)
         survey_add_stacks(&s, -1, out);
         word_list doings = {0};
         survey_list_doings(&s, -1, &doings);
+        survey_list_instructions(&s, -1, &doings);
         for (int i = 0; i < doings.count; i++)
             text_format(out, "%s\n", doings.items[i]);
         words_clear(&doings);
@@ -133,6 +134,7 @@ static void write_rank(const rank_look *look, text *out)
     json_add_string(out, "state", look_state(look));
     json_add_string(out, "waits_in", wait.bytes);
     json_add_string(out, "line", look->stacks.line.bytes);
+    json_add_string(out, "instruction", look->instruction.n_bytes ? look->instruction.bytes : NULL);
     json_close_object(out);
     text_clear(&wait);
 }

@@ -8,11 +8,13 @@
 enum {
     MOST_RANGES = 8,
     MOST_CROWDS = 8,
+    MOST_CROWDS_OF_STAGE = 3,
 };
 
 typedef struct {
     const char *words;
     int rank;
+    int order; /* crowds are sorted by it before all else */
 } entry;
 
 /* Ranks with the same words. */
@@ -84,6 +86,8 @@ static int compare_entries(const void *left, const void *right)
 static int compare_crowds(const void *left, const void *right)
 {
     const crowd *a = left, *b = right;
+    if (a->entries->order != b->entries->order)
+        return a->entries->order - b->entries->order;
     if (a->leads != b->leads)
         return b->leads - a->leads;
     return a->count != b->count ? b->count - a->count : a->entries->rank - b->entries->rank;
@@ -160,7 +164,7 @@ void survey_list_doings(const survey *s, int first, word_list *lines)
     entry *entries = array_create(s->n_ranks, sizeof *entries);
     for (int rank = 0; entries && rank < s->n_ranks; rank++) {
         add_doing(&doings[rank], &s->looks[rank]);
-        entries[rank] = (entry){text_view(&doings[rank]), rank};
+        entries[rank] = (entry){text_view(&doings[rank]), rank, 0};
     }
     grouping g = group(entries, s->n_ranks, first);
     for (int i = 0; i < g.n_crowds && i < MOST_CROWDS; i++) {
@@ -177,13 +181,39 @@ void survey_list_doings(const survey *s, int first, word_list *lines)
     free(doings);
 }
 
+void survey_list_instructions(const survey *s, int first, word_list *lines)
+{
+    entry *entries = array_create(s->n_ranks, sizeof *entries);
+    int n_entries = 0;
+    for (const rank_look *look = s->looks; entries && look < s->looks + s->n_ranks; look++)
+        if (look->instruction.n_bytes > 0)
+            entries[n_entries++] = (entry){text_view(&look->instruction), look->rank, look->stage};
+    grouping g = group(entries, n_entries, first);
+    int n_unshown = 0;
+    for (int i = 0; i < g.n_crowds; i++) {
+        const crowd *c = &g.crowds[i];
+        if (i >= MOST_CROWDS_OF_STAGE &&
+            c[-MOST_CROWDS_OF_STAGE].entries->order == c->entries->order) {
+            n_unshown += c->count;
+            continue;
+        }
+        text who = {0};
+        add_crowd(&who, s, c);
+        words_format(lines, "%s (%s)", c->entries->words, text_view(&who));
+        text_clear(&who);
+    }
+    if (n_unshown > 0)
+        words_format(lines, "%d more: see `muster status --json`", n_unshown);
+    grouping_clear(&g);
+}
+
 void survey_add_stacks(const survey *s, int first, text *out)
 {
     entry *entries = array_create(s->n_ranks, sizeof *entries);
     int n_entries = 0;
     for (int rank = 0; entries && rank < s->n_ranks; rank++)
         if (s->looks[rank].stacks.shown.n_bytes > 0)
-            entries[n_entries++] = (entry){text_view(&s->looks[rank].stacks.shown), rank};
+            entries[n_entries++] = (entry){text_view(&s->looks[rank].stacks.shown), rank, 0};
     grouping g = group(entries, n_entries, first);
     for (int i = 0; i < g.n_crowds && i < MOST_CROWDS; i++) {
         text_add(out, "Stack of ");

@@ -22,7 +22,11 @@ void survey_add_ranks(text *out, const list *ranks);
  * there are many. The line of the rank `first`, unless that is -1, leads. */
 void survey_list_doings(const survey *s, int first, word_list *lines);
 
-/* Appends the stacks likewise, as whole lines. */
+/* Adds a line for each of a pipeline's stages, in their order: "stage 1: forward of micro-batch 3
+ * (rank 1 on node0)". Replicas that differ get more, up to a few, with that of `first` leading. */
+void survey_list_instructions(const survey *s, int first, word_list *lines);
+
+/* Appends the stacks as survey_list_doings() groups them, as whole lines. */
 void survey_add_stacks(const survey *s, int first, text *out);
 
 /* Appends "45 s", "2 min 5 s" or "3 h 20 min". */

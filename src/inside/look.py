@@ -270,6 +270,8 @@ def describe_call(frames: "list[FrameType]", now: Moment) -> "Facts":
     name = "backward" if "torch/autograd/" in file else "a wait()"
     if file.endswith("muster/zero/collectives.py") or in_engine_exchange(frames[0]):
         name = "the engine's exchange"
+    elif file.endswith("muster/pipeline/post.py"):
+        name = "a transfer between stages"
     return wait | {"kind": "unknown", "name": name, "number": begun}
 
 
@@ -320,6 +322,11 @@ def read_pace() -> "Facts":
     return dict(sys.modules["muster.pace"].latest)
 
 
+def read_instruction() -> str:
+    """What a pipeline's stage is in."""
+    return str(sys.modules["muster.pace"].doing)[:200]
+
+
 def take_look() -> "Facts":
     before = Moment()
     time.sleep(0.05)
@@ -333,6 +340,7 @@ def take_look() -> "Facts":
         "stacks": attempt(write_stacks),
         "ending": getattr(sys.modules.get("threading"), "_SHUTTING_DOWN", False),
         "pace": attempt(read_pace),
+        "instruction": attempt(read_instruction),
     }
 
 

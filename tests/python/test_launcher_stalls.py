@@ -8,7 +8,16 @@ import socket
 
 import pytest
 
-from launcher_jobs import Reader, assert_gone, environment, eventually, muster, run, start
+from launcher_jobs import (
+    PATIENCE_S,
+    Reader,
+    assert_gone,
+    environment,
+    eventually,
+    muster,
+    run,
+    start,
+)
 
 # Ranks join only when all have imported torch, which can take longer than any timeout here.
 JOIN = """
@@ -146,3 +155,45 @@ dist.broadcast(x, 0) if RANK == 2 else dist.all_reduce(x)
     assert finding["rank"] == 2
     assert re.search(r"called broadcast #6 .* rank 0 called all_reduce #6", finding["summary"])
     assert finding["summary"] in job.stderr
+
+
+PIPELINE = f"""{JOIN}
+import itertools, muster
+
+calls = itertools.count()
+def nap(x):
+    if next(calls) == 1: wait_for("woken")
+    return x
+
+class Napper(torch.nn.Linear):
+    def forward(self, x): return nap(super().forward(x))
+
+layers = [torch.nn.Linear(4, 4), Napper(4, 4), torch.nn.Linear(4, 4)]
+pipe = muster.pipeline.PipelineModule(layers, 3, loss_fn=torch.nn.functional.mse_loss)
+config = {{"train_batch_size": 4, "gradient_accumulation_steps": 4, "optimizer": {{"type": "sgd"}}}}
+engine, *_ = muster.initialize(model=pipe, config=config)
+engine.train_batch(itertools.repeat((x[None], x[None])))
+"""
+
+
+def test_a_stalled_pipeline_shows_the_instruction_of_each_stage(tmp_path):
+    env = environment(GLOO_SOCKET_IFNAME="lo", MUSTER_HOME=tmp_path / "home")
+    host = socket.gethostname()
+    with start(tmp_path, PIPELINE, "--stall-report", 1, n=3, env=env) as job:
+        faults = Faults(job, tmp_path, env)
+        report = faults.report(f"  pipe stage 1: forward of micro-batch 1 (rank 1 on {host})\n")
+        assert f"rank 1 on {host} has not arrived while others wait in " in report
+        assert re.search(r"  pipe stage 0: .* \(rank 0 on ", report)
+        assert re.search(r"  pipe stage 2: .* \(rank 2 on ", report)
+
+        def list_states():
+            return [rank["state"] for rank in faults.status("--json")["ranks"]]
+
+        eventually(lambda: list_states() == ["waiting", "running", "waiting"])
+        first, second, third = (rank["instruction"] for rank in faults.status("--json")["ranks"])
+        assert re.fullmatch(r"stage 0: wait to .* stage 1", first)
+        assert second == "stage 1: forward of micro-batch 1"
+        assert re.fullmatch(r"stage 2: wait to .* stage 1", third)
+        assert third in faults.status()
+        faults.release("woken")
+        assert job.wait(PATIENCE_S) == 0

@@ -238,6 +238,43 @@ TEST(status_gives_a_verdict_only_on_a_lasting_wait)
     assert_contains(said, "rank 2 on n1 has not arrived");
 }
 
+TEST(every_stage_shows_its_instruction)
+{
+    /* 12 stages of 4 replicas, of which only the first stage's differ. */
+    static char looks[48][512];
+    start_job(48, "");
+    for (int rank = 0; rank < n_ranks; rank++) {
+        snprintf(looks[rank], sizeof looks[rank], "{%s\"instruction\": \"stage %d: pass %d\"}",
+                 rank == 3 ? "" : IN_WORLD("all_reduce", "") ", ", rank / 4, rank < 4 ? rank : 9);
+        ranks[rank].look = looks[rank];
+    }
+    verdict(3);
+    assert_contains(said, "  pipe stage 0: pass 3 (rank 3 on n1)\n"
+                          "  pipe stage 0: pass 0 (rank 0 on n0)\n"
+                          "  pipe stage 0: pass 1 (rank 1 on n0)\n"
+                          "  pipe stage 1: pass 9 (ranks 4-7 on n1)\n");
+    assert_contains(said, "  pipe stage 11: pass 9 (ranks 44-47 on n1)\n  pipe 1 more: see");
+}
+
+TEST(status_shows_instructions_as_short_text)
+{
+    char look[1024];
+    snprintf(look, sizeof look, "{\"instruction\": \"stage 1: \\u001b[2J\\n%0900d\"}", 0);
+    start_job(2, "{}");
+    ranks[1].look = look;
+    job_status job = {.id = "7", .command = "train.py", .ranks = ranks, .n_ranks = n_ranks};
+    text out = {0};
+    status_render(&job, &out);
+    assert_true(strlen(keep(&out)) < 400);
+    assert_non_null(strstr(said, "\nstage 1: \\x1"));
+    assert_null(strchr(said, '\033'));
+    assert_contains(said, "000 (rank 1 on n0)\n");
+    status_write_json(&job, &out);
+    keep(&out);
+    assert_contains(said, "\"instruction\": null}");
+    assert_contains(said, "\"instruction\": \"stage 1: ");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -254,6 +291,8 @@ int main(void)
         cmocka_unit_test(nothing_is_found_where_nobody_waits),
         cmocka_unit_test(status_gives_the_pace),
         cmocka_unit_test(status_gives_a_verdict_only_on_a_lasting_wait),
+        cmocka_unit_test(every_stage_shows_its_instruction),
+        cmocka_unit_test(status_shows_instructions_as_short_text),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
