@@ -193,6 +193,34 @@ TEST(the_export_is_one_object)
     muster_config_free(config);
 }
 
+TEST(a_pipeline_has_a_schedule_and_may_recompute)
+{
+    muster_config *config = load("");
+    assert_int_equal(config->pipeline_schedule, PIPELINE_1F1B);
+    assert_int_equal(config->recompute_interval, 0);
+    muster_config_free(config);
+    for (pipeline_schedule schedule = 0; schedule < PIPELINE_FORWARD; schedule++) {
+        text members = {0};
+        text_format(&members, "pipeline: {schedule: '%s', activation_checkpoint_interval: 3}",
+                    PIPELINE_SCHEDULES[schedule]);
+        config = load(text_view(&members));
+        assert_int_equal(config->pipeline_schedule, schedule);
+        assert_int_equal(config->recompute_interval, 3);
+        assert_string_equal(config->warnings, "");
+        char *shared = NULL;
+        assert_int_equal(muster_config_describe(config, &shared, NULL), 0);
+        assert_contains(shared, PIPELINE_SCHEDULES[schedule]);
+        muster_string_free(shared);
+        muster_config_free(config);
+        text_clear(&members);
+    }
+    expect_refused("pipeline: {schedule: 'forward'}", "pipeline.schedule is \"forward\"");
+    expect_refused("pipeline: {schedule: 'zero_buble'}", "zero-bubble");
+    expect_refused("pipeline: {activation_checkpoint_interval: -1}", "interval is -1");
+    expect_refused("pipeline: {shedule: 'gpipe'}", "did you mean schedule?");
+    expect_silence("pipeline: {stages: 'auto', partition: 'best', seed_layers: false}");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -205,6 +233,7 @@ int main(void)
         cmocka_unit_test(the_batch_rule_holds_for_all_small_sizes),
         cmocka_unit_test(batch_faults_show_the_arithmetic),
         cmocka_unit_test(the_export_is_one_object),
+        cmocka_unit_test(a_pipeline_has_a_schedule_and_may_recompute),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

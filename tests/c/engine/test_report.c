@@ -202,6 +202,31 @@ TEST(a_skip_says_how_near_the_end_is)
         "{\"event\": \"skip\", \"step\": 3, \"skipped_steps\": 2, \"loss_scale\": 16384}\n");
 }
 
+TEST(the_opening_counts_every_share_of_a_divided_model)
+{
+    const struct {
+        int64_t n_stages, n_cuts;
+        const char *job, *batch;
+    } cases[] = {
+        {4, 0, ": 8 ranks on cuda over nccl, 4 pipeline stages (gpipe), ZeRO", "x 2 replicas\n"},
+        {2, 3, ": 12 ranks on cuda over nccl, 2 pipeline stages (gpipe), 3-way model parallelism, ",
+         "x 2 replicas\n"},
+        {0, 2, ": 4 ranks on cuda over nccl, 2-way model parallelism, ZeRO", "parameters; batch"},
+        {1, 1, ": 2 ranks on cuda over nccl, 1 pipeline stage (gpipe), ZeRO", "x 2 ranks\n"},
+    };
+    muster_config *config = load("pipeline: {schedule: 'gpipe'}");
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        report_opening opening = OPENING;
+        opening.n_stages = cases[i].n_stages;
+        opening.n_cuts = cases[i].n_cuts;
+        char *lines = open_with(config, (storage_plan){0}, opening);
+        assert_contains(lines, cases[i].job);
+        assert_contains(lines, cases[i].batch);
+        muster_string_free(lines);
+    }
+    muster_config_free(config);
+}
+
 int main(void)
 {
     setenv("MUSTER_ISA", "portable", 1);
@@ -215,6 +240,7 @@ int main(void)
         cmocka_unit_test(progress_shows_the_scale_the_skips_and_the_device),
         cmocka_unit_test(figures_that_are_not_finite_are_null_in_json),
         cmocka_unit_test(a_skip_says_how_near_the_end_is),
+        cmocka_unit_test(the_opening_counts_every_share_of_a_divided_model),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -128,8 +128,8 @@ static void check_ceiling(const model *m, const muster_layout *l)
         if (bucket->n_elems > m->config.max_bucket_elems) {
             int64_t total = 0;
             for (int64_t j = 0; j < m->n_params; j++)
-                total += m->sizes[j];
-            is_raised = total / bucket->n_elems >= 10000;
+                total += round_up(m->sizes[j], LAYOUT_ALIGNMENT);
+            is_raised = total / bucket->n_elems >= (bucket->n_elems <= 1 << 16 ? 128 : 10000);
         }
         EXPECT(m, bucket->n_elems <= m->config.max_bucket_elems || is_smallest || is_one_param ||
                       is_raised);
@@ -243,9 +243,16 @@ TEST(buckets_are_a_fraction_of_the_model_within_useful_bounds)
     const struct {
         int64_t n_elems, ceiling, n_buckets;
     } cases[] = {
-        {1 << 20, INT64_MAX, 1},  {1 << 22, INT64_MAX, 4},
-        {1 << 28, INT64_MAX, 16}, {INT64_C(1) << 33, INT64_MAX, 128},
-        {1 << 28, 1 << 20, 256},  {1 << 28, 1, 16384},
+        {1 << 20, INT64_MAX, 1},
+        {1 << 22, INT64_MAX, 4},
+        {1 << 28, INT64_MAX, 16},
+        {INT64_C(1) << 33, INT64_MAX, 128},
+        {1 << 28, 1 << 20, 256},
+        {1 << 28, 1, 4096},
+        {INT64_C(1) << 32, 1, 16384},
+        /* A toy model under a tiny ceiling, which holds only while it makes few buckets. */
+        {1 << 21, 256, 128},
+        {1 << 14, 256, 64},
     };
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
         model m = {.seed = i, .config = sharded(2, cases[i].ceiling), .n_params = 1};

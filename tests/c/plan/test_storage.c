@@ -111,6 +111,38 @@ TEST(only_a_model_on_a_device_is_offloaded)
     assert_true(on_host.has_homes);
 }
 
+TEST(a_divided_model_limits_the_stage)
+{
+    for (int stage = 0; stage <= 3; stage++) {
+        muster_config config = {.stage = stage};
+        muster_error err;
+        storage_plan plan = {0};
+        assert_int_equal(muster_storage_fit_division(&config, false, &plan, &err), -(stage > 2));
+        assert_false(plan.has_homes);
+        if (stage > 2)
+            assert_contains(err.message, "stage is 3, but mpu divides the model; use 0, 1 or 2");
+        assert_int_equal(muster_storage_fit_division(&config, true, &plan, &err), -(stage > 1));
+        if (stage > 1)
+            assert_contains(err.message, "but the model is a pipeline; use 0 or 1");
+    }
+}
+
+TEST(a_pipeline_gives_its_gradients_homes)
+{
+    muster_config config = {.stage = 1};
+    storage_plan plan = plan_weights(BF16 STAGE(1) ACCUMULATES(fp32) SENDS(bf16), NULL, NULL);
+    assert_false(plan.has_homes);
+    assert_int_equal(muster_storage_fit_division(&config, true, &plan, NULL), 0);
+    assert_true(plan.has_homes);
+    assert_int_equal(plan.accumulation_type, MUSTER_FP32);
+    assert_int_equal(plan.communication_type, MUSTER_FP32);
+
+    plan = plan_weights(BF16 STAGE(1) ACCUMULATES(bf16) SENDS(bf16), NULL, NULL);
+    assert_int_equal(muster_storage_fit_division(&config, true, &plan, NULL), 0);
+    assert_true(plan.has_homes);
+    assert_int_equal(plan.accumulation_type, MUSTER_BF16);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -118,6 +150,8 @@ int main(void)
         cmocka_unit_test(types_that_cannot_be_trained_are_named),
         cmocka_unit_test(gradients_get_their_types_and_their_homes),
         cmocka_unit_test(only_a_model_on_a_device_is_offloaded),
+        cmocka_unit_test(a_divided_model_limits_the_stage),
+        cmocka_unit_test(a_pipeline_gives_its_gradients_homes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
