@@ -18,6 +18,13 @@ from table import print_table, verdict
 Figures = dict[str, float]
 # Stops glibc from returning memory that the next step would fault in again.
 TUNED_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+ON_CPUS = {
+    "DS_ACCELERATOR": "cpu",
+    "CUDA_VISIBLE_DEVICES": "",
+    "OMP_NUM_THREADS": "1",
+    "MUSTER_THREADS": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
 
 
 def list_contenders(device: str, numbers: list[int]) -> dict[str, list[str]]:
@@ -32,21 +39,22 @@ def list_contenders(device: str, numbers: list[int]) -> dict[str, list[str]]:
     return contenders
 
 
-def run_once(words: list[str], args: argparse.Namespace) -> Figures:
-    environment = {**os.environ, "PYTHON_EXEC": sys.executable, "LOCAL_SIZE": str(args.ranks)}
-    if args.device == "cpu":
-        environment |= {"DS_ACCELERATOR": "cpu", "CUDA_VISIBLE_DEVICES": ""}
-        environment |= {"OMP_NUM_THREADS": "1", "MUSTER_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    environment |= TUNED_MALLOC if args.tuned_malloc else {}
+def run_ranks(script: str, n_ranks: int, words: list[str], variables: dict[str, str]) -> Figures:
+    """The script gets the contender's name, the file for its figures, and the other words."""
+    environment = {**os.environ, "PYTHON_EXEC": sys.executable, "LOCAL_SIZE": str(n_ranks)}
     with tempfile.TemporaryDirectory() as folder:
-        result, script = Path(folder, "result"), Path(__file__).with_name("step_rank.py")
-        command = ["muster", "run", "-n", str(args.ranks), script, words[0], result, *words[1:]]
-        job = subprocess.run(
-            [*command, f"--device={args.device}"], env=environment, capture_output=True, text=True
-        )
+        result, path = Path(folder, "result"), Path(__file__).with_name(script)
+        command = ["muster", "run", "-n", str(n_ranks), path, words[0], result, *words[1:]]
+        job = subprocess.run(command, env=environment | variables, capture_output=True, text=True)
         if job.returncode:
             raise SystemExit(f"{' '.join(words)} failed:\n{job.stdout}{job.stderr}")
         return json.loads(result.read_text())
+
+
+def run_once(words: list[str], args: argparse.Namespace) -> Figures:
+    variables = ON_CPUS if args.device == "cpu" else {}
+    variables = variables | (TUNED_MALLOC if args.tuned_malloc else {})
+    return run_ranks("step_rank.py", args.ranks, [*words, f"--device={args.device}"], variables)
 
 
 def measure(args: argparse.Namespace) -> dict[str, Figures]:

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from agreement import assert_follows
-from clients import by_hand, tiny, with_accelerate, with_lightning, with_trainer
+from clients import by_hand, like_neox, tiny, with_accelerate, with_lightning, with_trainer
 from launched import Launched
 
 N_UPDATES = 20
@@ -60,15 +60,14 @@ def compare(real, ranks, tmp_path):
 @pytest.mark.parametrize("stage", [1, 2, 3])
 @pytest.mark.parametrize("client", ["trainer", "accelerate"])
 def test_hugging_face(compare, start, client, stage, offload):
+    if (client, stage, offload) == ("trainer", 3, True):
+        pytest.skip("on CPUs the real one's losses turn to NaN, at the latest after its first save")
     # Without these, neither finds its peers on CPUs under the real one.
     train, options = {
         "trainer": (with_trainer.train, {"use_cpu": True}),
         "accelerate": (with_accelerate.train, {"names_backend": True}),
     }[client]
     config = tiny.make_auto_config(stage, offload)
-    if client == "trainer":
-        # With it, on CPUs, the real one's losses are lost from Trainer's first save on.
-        config["zero_optimization"].pop("offload_param", None)
     compare(lambda folder, resume: (train, (start, folder, config, N_UPDATES, resume), options))
 
 
@@ -119,3 +118,14 @@ def test_safe_getters(real, ranks, stage):
     config = by_hand.configure(stage, optimizer=ADAMW)
     theirs, ours = (job.run(by_hand.look_inside, config)[0] for job in (real, ranks(2)))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-6)
+
+
+# On several stages the real one clips otherwise than on one.
+@pytest.mark.parametrize(("n_stages", "clip"), [(1, tiny.CLIP), (2, 0)])
+def test_pipelines(real, ranks, n_stages, clip):
+    arguments = by_hand.configure(0, optimizer=ADAMW, gradient_clipping=clip), N_UPDATES, n_stages
+    assert_follows(*(job.run(like_neox.train, *arguments)[0] for job in (ranks(2), real)))
+
+
+def test_topology(real, ranks):
+    assert ranks(2).run(like_neox.describe_topology) == real.run(like_neox.describe_topology)

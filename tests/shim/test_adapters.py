@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from clients import by_hand, tiny
+from agreement import assert_follows
+from clients import by_hand, like_neox, tiny
 from clients.by_hand import Network, configure, list_micro_batches, run_update
 
 ADAMW = {"type": "AdamW", "params": {"lr": tiny.LR, "weight_decay": tiny.DECAY}}
@@ -264,3 +265,14 @@ def test_monitors(ranks, tmp_path):
     assert calls[0] == ("init", (), {"project": "deepspeed", "group": None, "entity": "t"})
     assert calls[-1] == ("log", ({"Mine/score": 0.25},), {"step": 5})
     assert others == []
+
+
+def test_a_pipeline_in_the_manner_of_neox(ranks):
+    config = configure(1, optimizer=ADAMW)
+    (expected,) = ranks(1).run(like_neox.train, config, 4, 1)
+    assert expected.eval_loss < expected.losses[0]
+    for record in ranks(2).run(like_neox.train, config, 4, 2, interval=1):
+        assert_follows(record, expected)
+    (found,) = ranks(1).run(like_neox.describe_topology)
+    assert found["coords"][7] == (1, 0, 1)
+    assert found["lines"][1] == [[0, 3], [1, 4], [2, 5], [6, 9], [7, 10], [8, 11]]

@@ -86,7 +86,9 @@ class _Load(abc.ABC):
             for name, tensor in (names.params | names.buffers).items()
         }
         specs = shares.unite(replicas, own)
-        self._model = [Entry(Role(role), name, *rest) for name, (role, *rest) in specs.items()]
+        self._model = [
+            Entry(Role(r), name, kind, shape) for name, (r, kind, shape) in specs.items()
+        ]
         self._groups = shares.unite(replicas, training.find_groups(self._engine, names))
         self._extra_keys = set(shares.unite(replicas, dict.fromkeys(map(plain_name, names.extras))))
 

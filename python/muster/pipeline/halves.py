@@ -73,7 +73,7 @@ class Halves:
         if weight is None or len(args) != 1 or not self._is_plain(weight, args[0]):
             return type(module).forward(module, *args, **kwargs)
         take = functools.partial(self._take, self._indices[weight])
-        return _Product.apply(args[0], weight, module.bias, is_flipped, take)  # type: ignore[no-untyped-call]
+        return _Product.apply(args[0], weight, module.bias, is_flipped, take)
 
     def _is_plain(self, weight: Tensor, x: Any) -> bool:
         """Hooks of the user's want to see the gradient, and autocast has types of its own."""

@@ -101,7 +101,7 @@ class Parcel:
         box = [tensor]
         self._wanted.append((box, tensor.shape, tensor.dtype, tensor.device))
         anchor = tensor.new_empty(0).requires_grad_()
-        admitted: Tensor = _Arrival.apply(anchor, box)  # type: ignore[no-untyped-call]
+        admitted: Tensor = _Arrival.apply(anchor, box)
         return admitted
 
     def collect_grads(self) -> list[Tensor]:

@@ -41,7 +41,7 @@ def initialize(
             leaves.mark_known_routers(model)
             if optimizer is None and model_parameters is None:
                 source = _fit_to_evaluation(source, model)
-        results = start.initialize(
+        results: tuple[Any, Any, Any, Any] = start.initialize(
             model=model,
             optimizer=optimizer,
             model_parameters=model_parameters,

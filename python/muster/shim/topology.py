@@ -12,7 +12,9 @@ class ProcessTopology:
     def __init__(self, axes: Sequence[str], dims: Sequence[int]) -> None:
         self.axes, self.dims = list(axes), list(dims)
         self.ProcessCoord: Any = collections.namedtuple("ProcessCoord", self.axes)  # type: ignore[misc]
-        self._coords = list(map(self.ProcessCoord._make, itertools.product(*map(range, dims))))
+        self._coords = list(
+            itertools.starmap(self.ProcessCoord, itertools.product(*map(range, dims)))
+        )
         self.mapping = {coord: rank for rank, coord in enumerate(self._coords)}
 
     def world_size(self) -> int:

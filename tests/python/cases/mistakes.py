@@ -143,7 +143,7 @@ def wrong_arguments_are_named():
         "give a path or a dict": {"config": 3},
         "they differ": {"config_params": configure(stage=1)},
         "a torch.nn.Module, not str": {"model": "gpt2"},
-        "model parallelism": {"mpu": object()},
+        "mpu has no get_data_parallel_group": {"mpu": object()},
         "nothing to train": {"model": toy.Toy().requires_grad_(False)},
         "spent generator": {"model_parameters": iter([])},
         "meta device": {"model": torch.nn.Linear(2, 2, device="meta")},

@@ -334,6 +334,19 @@ class Double(TorchDispatchMode):
 
         return run
 
+    def _transfers(self, real):
+        """Each ends before the next starts, which is as strict as NCCL's one queue."""
+
+        def run(ops):
+            def transfer(*_):
+                for work in real(ops):
+                    work.wait()
+
+            roles = ["r" if op.op is dist.isend else "w" for op in ops]
+            return [self._collective(transfer, roles)(*(op.tensor for op in ops), async_op=True)]
+
+        return run
+
     def _isolating(self, real):
         """A parameter has a storage of its own, but the memory is still its slab's."""
 
@@ -373,7 +386,8 @@ class Double(TorchDispatchMode):
             patches += [(dist, name, self._collective(getattr(dist, name), COLLECTIVES[name]))]
         patches += [(weights, "isolate", self._isolating(weights.isolate))]
         patches += [(muster.mesh, "open_device", lambda _: self.device)]
-        patches += [(muster.mesh, "_backend_for", lambda _: self.backend)]
+        patches += [(muster.mesh, "_backend_for", lambda *_: self.backend)]
+        patches += [(dist, "batch_isend_irecv", self._transfers(dist.batch_isend_irecv))]
         with contextlib.ExitStack() as stack:
             for patch in patches:
                 stack.enter_context(mock.patch.object(*patch))
