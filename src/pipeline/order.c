@@ -55,6 +55,7 @@ static int64_t count_longest_wave(const pipeline_shape *s)
 static pipeline_pass find_pass(const pipeline_shape *s, int64_t stage, pipeline_act act,
                                int64_t index)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): shape_check() allows no count of 0. */
     int64_t round = index / (s->n_micro_batches * s->n_chunks);
     index %= s->n_micro_batches * s->n_chunks;
     int64_t last_wave = s->n_micro_batches - count_longest_wave(s);

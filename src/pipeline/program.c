@@ -122,6 +122,7 @@ static void await(writer *w, int64_t index)
 static void place_pass(writer *w)
 {
     const pipeline_pass *pass = &w->passes[w->n_placed];
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every stage has its writer. */
     await(w, w->arrivals[w->n_placed++] - 1);
     emit(w, (pipeline_step){.act = pass->act, .part = pass->part, .job = pass->job});
 }
