@@ -2,6 +2,7 @@
 #ifndef MUSTER_ESTIMATE_MODEL_H
 #define MUSTER_ESTIMATE_MODEL_H
 
+#include "base/export.h"
 #include "base/text.h"
 
 typedef struct {
@@ -24,7 +25,12 @@ int model_read(const char *path, model_outline *out, muster_error *err);
 
 void model_clear(model_outline *model);
 
-/* For those two: room for n_params, and then one more of them. */
+/* Sets *out to a JSON array of the tensors in a Hugging Face folder: the name, dtype and shape of
+ * each, its file in the folder, and its offset from that file's start.
+ * Free it with muster_string_free(). */
+MUSTER_BINDING int muster_model_list(const char *folder, char **out, muster_error *err);
+
+/* For model_imagine() and model_read(): room for n_params, and then one more of them. */
 int model_reserve(model_outline *model, int64_t n_params, muster_error *err);
 int model_add(model_outline *model, const char *name, int64_t size, muster_error *err);
 

@@ -1,4 +1,4 @@
-/* A model's outline from the headers of its safetensors files. */
+/* A model's outline, and where its tensors are, from the headers of its safetensors files. */
 #include "estimate/model.h"
 
 #include <dirent.h>
@@ -11,6 +11,7 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "base/quantity.h"
 #include "plan/layout.h"
 #include "store/safetensors.h"
@@ -24,6 +25,8 @@ static const char INDEX_END[] = ".safetensors.index.json";
 typedef struct {
     safetensors_header *headers;
     int64_t n_headers;
+    text names;         /* of the files in their folder, each with its NUL */
+    const char *bypass; /* ends the advice in an error: how else the user could go on */
 } shard_set;
 
 static bool ends_with(const char *name, const char *end)
@@ -58,11 +61,14 @@ static bool is_lfs_pointer(const char *path)
 static int read_shard(const char *path, shard_set *set, muster_error *err)
 {
     if (safetensors_read_header(path, &set->headers[set->n_headers], err) == 0) {
+        const char *slash = strrchr(path, '/');
+        const char *name = slash ? slash + 1 : path;
+        text_append(&set->names, name, strlen(name) + 1);
         set->n_headers++;
-        return 0;
+        return set->names.failed ? FAIL_MEMORY(err) : 0;
     }
     if (is_lfs_pointer(path))
-        error_format(err, "is a Git LFS pointer; run `git lfs pull` there, or give --params");
+        error_format(err, "is a Git LFS pointer; run `git lfs pull` there%s", set->bypass);
     return blame(path, err);
 }
 
@@ -75,11 +81,11 @@ static int read_listed_shard(const char *index, const char *name, shard_set *set
     text_append(&path, index, slash ? (size_t)(slash + 1 - index) : 0);
     text_add(&path, name);
     struct stat facts;
-    int status = stat(text_view(&path), &facts) < 0 && errno == ENOENT
-                     ? FAIL_PATH(text_view(&path), err,
-                                 "is missing, but the index lists it; finish the download, or give "
-                                 "--params")
-                     : read_shard(text_view(&path), set, err);
+    int status =
+        stat(text_view(&path), &facts) < 0 && errno == ENOENT
+            ? FAIL_PATH(text_view(&path), err,
+                        "is missing, but the index lists it; finish the download%s", set->bypass)
+            : read_shard(text_view(&path), set, err);
     text_clear(&path);
     return status;
 }
@@ -162,7 +168,7 @@ static file_kind classify(const char *name)
     return strcmp(name, "snapshots") == 0 ? CACHE_ENTRY : NO_MODEL;
 }
 
-static int choose_file(const char *folder, text *out, muster_error *err)
+static int choose_file(const char *folder, const char *bypass, text *out, muster_error *err)
 {
     static const char *const FAULTS[] = {
         [LONE_SHARD] = "has shards but no model.safetensors.index.json; finish the download",
@@ -186,20 +192,20 @@ static int choose_file(const char *folder, text *out, muster_error *err)
     }
     closedir(entries);
     if (best >= LONE_SHARD)
-        return FAIL_PATH(folder, err, "%s, or give --params", FAULTS[best]);
+        return FAIL_PATH(folder, err, "%s%s", FAULTS[best], bypass);
     if (n_best > 1)
         return FAIL_PATH(folder, err, "has %d models; give the file or the index of one", n_best);
     return 0;
 }
 
-static int find_file(const char *path, text *out, muster_error *err)
+static int find_file(const char *path, const char *bypass, text *out, muster_error *err)
 {
     struct stat facts;
     if (stat(path, &facts) < 0)
         return FAIL_PATH(path, err, "cannot be opened: %s; give a folder on this machine",
                          strerror(errno));
     if (S_ISDIR(facts.st_mode))
-        return choose_file(path, out, err);
+        return choose_file(path, bypass, out, err);
     text_add(out, path);
     return 0;
 }
@@ -287,19 +293,72 @@ static int outline(const char *path, const shard_set *set, model_outline *out, m
     return status;
 }
 
+static int read_set(const char *path, text *file, shard_set *set, muster_error *err)
+{
+    return find_file(path, set->bypass, file, err) < 0 ? -1 : read_file(text_view(file), set, err);
+}
+
+static void clear_set(shard_set *set)
+{
+    for (int64_t i = 0; i < set->n_headers; i++)
+        safetensors_clear(&set->headers[i]);
+    free(set->headers);
+    text_clear(&set->names);
+}
+
 int model_read(const char *path, model_outline *out, muster_error *err)
 {
     *out = (model_outline){0};
     text file = {0};
-    shard_set set = {0};
-    int status = find_file(path, &file, err);
-    if (status == 0)
-        status = read_file(text_view(&file), &set, err);
+    shard_set set = {.bypass = ", or give --params"};
+    int status = read_set(path, &file, &set, err);
     if (status == 0)
         status = outline(text_view(&file), &set, out, err);
-    for (int64_t i = 0; i < set.n_headers; i++)
-        safetensors_clear(&set.headers[i]);
-    free(set.headers);
+    clear_set(&set);
+    text_clear(&file);
+    return status;
+}
+
+static void list_shard(const safetensors_header *h, const char *file, text *json)
+{
+    for (const safetensors_entry *e = h->entries; e < h->entries + h->n_entries; e++) {
+        json_open_object(json, NULL);
+        json_add_string(json, "name", e->name);
+        json_add_string(json, "file", file);
+        json_add_string(json, "dtype", e->type->name);
+        json_add_integer(json, "offset", h->data_start + e->offset);
+        json_open_array(json, "shape");
+        for (int64_t i = 0; i < e->n_dims; i++)
+            json_add_integer(json, NULL, e->shape[i]);
+        json_close_array(json);
+        json_close_object(json);
+    }
+}
+
+static int list_set(const shard_set *set, char **out, muster_error *err)
+{
+    text json = {0};
+    const char *file = text_view(&set->names);
+    json_open_array(&json, NULL);
+    for (int64_t i = 0; i < set->n_headers; i++, file += strlen(file) + 1)
+        list_shard(&set->headers[i], file, &json);
+    json_close_array(&json);
+    if (json.failed) {
+        text_clear(&json);
+        return FAIL_MEMORY(err);
+    }
+    *out = json.bytes;
+    return 0;
+}
+
+int muster_model_list(const char *folder, char **out, muster_error *err)
+{
+    text file = {0};
+    shard_set set = {.bypass = ""};
+    int status = read_set(folder, &file, &set, err);
+    if (status == 0)
+        status = list_set(&set, out, err);
+    clear_set(&set);
     text_clear(&file);
     return status;
 }
