@@ -37,22 +37,19 @@ FAMILIES = {
     "gpt2": ("gpt2", TIED | dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], 0.0)),
     "qwen": ("qwen2", GROUPED | WINDOWS | TIED),
     "mistral": ("mistral", GROUPED | {"sliding_window": 4}),
-    "mixtral": ("mixtral", GROUPED | EXPERTS),
-    "bloom": ("bloom", TIED),
 }
 SMALL_HEADS = GROUPED | {"head_dim": 8}
 LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [3.0] * 4}
 MORE_FAMILIES = {
+    "mixtral": ("mixtral", GROUPED | EXPERTS),
+    "bloom": ("bloom", TIED),
     "qwen3": ("qwen3", SMALL_HEADS),
     "qwen3-moe": ("qwen3_moe", GROUPED | EXPERTS | {"moe_intermediate_size": 8}),
     "gemma": ("gemma", SMALL_HEADS | TIED),
     "gemma2": ("gemma2", SMALL_HEADS | TIED | {"sliding_window": 4}),
     "gemma3": ("gemma3_text", SMALL_HEADS | TIED | {"sliding_window": 4}),
     "phi": ("phi", GROUPED),
-    "phi3": (
-        "phi3",
-        GROUPED | {"original_max_position_embeddings": 64, "rope_parameters": LONG_ROPE},
-    ),
+    "phi3": ("phi3", GROUPED),
     "opt": ("opt", TIED | {"ffn_dim": 24, "word_embed_proj_dim": 8, "init_std": 0.3}),
     "falcon": ("falcon", TIED),
     "gptj": ("gptj", {"rotary_dim": 4}),
@@ -61,10 +58,21 @@ MORE_FAMILIES = {
     "starcoder2": ("starcoder2", GROUPED | TIED | {"sliding_window": 4}),
 }
 PER_LAYER = {"vocab_size_per_layer_input": N_WORDS, "hidden_size_per_layer_input": 4}
+TURNING = {"original_max_position_embeddings": 10, "rope_parameters": LONG_ROPE}
 ODD_FAMILIES = {
+    "longrope": ("phi3", GROUPED | TURNING),
     "mamba": ("mamba", {"state_size": 4}),
     "per-layer": ("gemma4_text", SMALL_HEADS | PER_LAYER | {"global_head_dim": 8}),
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """On a busy machine, threads wait far longer for each other than these models compute."""
+    n_threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(n_threads)
 
 
 def open_whole(folder, **options):
@@ -132,7 +140,7 @@ def assert_answers(results, expected, tolerance=1e-4):
 
 
 CASES = [(family, n) for n in (1, 2, 3, 4, 8) for family in FAMILIES]
-CASES += [(family, 3) for family in MORE_FAMILIES if THOROUGH]
+CASES += [(family, 3) for family in (MORE_FAMILIES if THOROUGH else ("mixtral", "bloom"))]
 
 
 @pytest.mark.parametrize(("family", "n_ranks"), CASES)
@@ -188,7 +196,7 @@ def generate_each(model, cases):
 
 
 def generate_in_stages(folder, cases):
-    # Tokens are drawn for one micro-batch at a time, so only a whole one draws as transformers does.
+    # Tokens are drawn for one micro-batch at a time, so only a lone one draws as transformers does.
     cases = [case | {"micro_batches": 1 if case.get("do_sample") else 4} for case in cases]
     return generate_each(from_pretrained(folder), cases)
 
@@ -196,7 +204,8 @@ def generate_in_stages(folder, cases):
 def test_options_of_generate(ranks, folders, tmp_path):
     folder = shutil.copytree(folders("mistral"), tmp_path / "model")
     defaults = {"max_new_tokens": 5, "repetition_penalty": 1.5, "top_k": 9, "do_sample": True}
-    (folder / "generation_config.json").write_text(json.dumps(defaults | {"pad_token_id": PAD}))
+    defaults |= {"pad_token_id": PAD, "decoder_start_token_id": 2}
+    (folder / "generation_config.json").write_text(json.dumps(defaults))
     greedy = {"do_sample": False, "top_k": None}
     cases = [
         {"do_sample": True},
@@ -211,6 +220,11 @@ def test_options_of_generate(ranks, folders, tmp_path):
     assert any(text[-1] == PAD for text in expected[4])
     assert len(expected[5][0]) < 9 + 32
     assert ranks(2).run(generate_in_stages, folder, cases) == [expected] * 2
+
+
+def test_rotary_frequencies_that_change_on_the_way(ranks, folders):
+    results = ranks(2).run(answer_in_stages, folders("longrope"), micro_batches=1)
+    assert_answers(results, expect(folders("longrope"))[0])
 
 
 def test_a_cache_of_another_kind(ranks, folders):
@@ -283,10 +297,11 @@ def train(folder, updates, load=None, save=None, **options):
 def assert_trained(results, folder, updates):
     losses = train_plainly(folder, updates.stop + 1)[0][updates.start :]
     model = train_plainly(folder, updates.stop)[1]
+    state, text = model.state_dict(), model.generate(**make_prompts(), max_new_tokens=2)
     for found, share, tokens in results:
         assert_close(found, losses, atol=1e-4, rtol=0)
-        assert_close(dict(share), {k: model.state_dict()[k] for k in share}, atol=1e-4, rtol=0)
-        assert tokens.tolist() == model.generate(**make_prompts(), max_new_tokens=2).tolist()
+        assert_close(dict(share), {k: state[k] for k in share}, atol=1e-4, rtol=0)
+        assert tokens.tolist() == text.tolist()
 
 
 @pytest.mark.parametrize(

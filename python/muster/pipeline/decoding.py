@@ -16,7 +16,8 @@ _SUPPORTED = (
     *("bad_words_ids", "sequence_bias", "suppress_tokens", "begin_suppress_tokens"),
     *("remove_invalid_values", "renormalize_logits"),
 )
-_NOTES = ("transformers_version", "_from_model_config")
+# These mean nothing to a causal model in transformers either.
+_NOTES = ("transformers_version", "_from_model_config", "decoder_start_token_id")
 
 
 def settle(model: Any, options: dict[str, Any], ids: Tensor) -> Any:

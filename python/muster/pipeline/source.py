@@ -66,7 +66,7 @@ def _choose_dtype(wish: Any, config: Any, stored: list[Stored]) -> Any:
     return dtype
 
 
-def _hollow(_module: Module, _name: str, param: Parameter) -> Parameter:
+def _hollow(_module: Module, _name: str, param: Parameter) -> Any:
     return param if param.is_meta else Parameter(param.to("meta"), param.requires_grad)
 
 
