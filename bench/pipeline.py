@@ -1,12 +1,11 @@
 """A pipeline's training step, beside DeepSpeed's engine and torch.distributed.pipelining.
 
 On CPUs: 2 Gloo ranks of 1 thread. That measures the engines' overhead, and does not predict a GPU.
+Contenders take turns step by step, and a ratio is the median of those within a round.
 """
 
 import argparse
-import importlib.util
 import statistics
-import sys
 
 from step import ON_CPUS, run_ranks
 from table import print_table, verdict
@@ -16,28 +15,21 @@ TARGET = 1.2
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", default="15")
     parser.add_argument("--micro-batches", default="4")
     args = parser.parse_args()
-    contenders = [(name, s) for name in ("muster", "torch") for s in ("1f1b", "zero-bubble")]
-    contenders += [("deepspeed", "1f1b")] if importlib.util.find_spec("deepspeed") else []
-    rounds = []
-    for index in range(args.rounds):
-        print(f"round {index + 1} of {args.rounds}", file=sys.stderr)
-        rounds.append(
-            {
-                c: run_ranks("pipeline_rank.py", 2, [*c, args.micro_batches], ON_CPUS)
-                for c in contenders
-            }
-        )
-    times = {c: statistics.median(found[c]["ms"] for found in rounds) for c in contenders}
-    best = min(ms for (name, _), ms in times.items() if name != "muster")
+    found = run_ranks("pipeline_rank.py", 2, [args.micro_batches, args.rounds], ON_CPUS)
+    medians = {name: statistics.median(figures["ms"]) for name, figures in found.items()}
+    best = min((name for name in found if "muster" not in name), key=medians.get)
     rows = []
-    for (name, schedule), ms in times.items():
-        goal = [f"{best / ms:.2f}x", f"{TARGET}x", verdict(best / ms >= TARGET)]
-        loss = f"{rounds[0][name, schedule]['loss']:.4f}"
-        rows.append([name, schedule, f"{ms:.0f}", loss, *(goal if name == "muster" else [""] * 3)])
-    header = ["Engine", "Schedule", "ms", "Last loss", "Over the fastest peer", "Target", ""]
+    for name, figures in found.items():
+        pairs = zip(found[best]["ms"], figures["ms"], strict=True)
+        speed = statistics.median(theirs / ours for theirs, ours in pairs)
+        goal = [f"{TARGET}x", verdict(speed >= TARGET)] if "muster" in name else ["", ""]
+        rows.append(
+            [name, f"{medians[name]:.0f}", f"{figures['loss']:.4f}", f"{speed:.2f}x", *goal]
+        )
+    header = ["Engine", "ms", "Last loss", "Over the fastest peer", "Target", ""]
     print_table(f"Pipeline step, 2 stages, {args.micro_batches} micro-batches", header, rows)
 
 

@@ -1,8 +1,8 @@
-"""One rank of one contender in pipeline.py. It writes its figures to the file that it is given."""
+"""One rank of pipeline.py, with every contender. It writes its figures to the file that it is given."""
 
 import argparse
+import importlib.util
 import json
-import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -93,30 +93,35 @@ def engine_step(name: str, schedule: str, n_micro_batches: int) -> Step:
     return step
 
 
+def prepare(n_micro_batches: int) -> dict[str, Step]:
+    steps = {}
+    for schedule in ("1f1b", "zero-bubble"):
+        steps[f"muster {schedule}"] = engine_step("muster", schedule, n_micro_batches)
+        steps[f"torch {schedule}"] = torch_step(schedule, n_micro_batches)
+    if importlib.util.find_spec("deepspeed"):
+        steps["DeepSpeed 1f1b"] = engine_step("deepspeed", "1f1b", n_micro_batches)
+    return steps
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=["torch", "deepspeed", "muster"])
-    parser.add_argument("result", type=Path)
-    parser.add_argument("schedule", choices=["1f1b", "zero-bubble"])
     parser.add_argument("micro_batches", type=int)
-    parser.add_argument("--steps", type=int, default=8)
+    parser.add_argument("result", type=Path)
+    parser.add_argument("rounds", type=int)
     args = parser.parse_args()
     dist.init_process_group("gloo")
-    if args.name == "torch":
-        step = torch_step(args.schedule, args.micro_batches)
-    else:
-        step = engine_step(args.name, args.schedule, args.micro_batches)
+    steps = prepare(args.micro_batches)
     generator = torch.Generator().manual_seed(0)
     tokens = torch.randint(VOCABULARY, (args.micro_batches, LENGTH + 1), generator=generator)
-    times_ms = []
-    for _ in range(N_WARM_UP + args.steps):
-        start = time.perf_counter()
-        loss = step(tokens)
-        dist.barrier()
-        times_ms.append(1e3 * (time.perf_counter() - start))
+    found: dict[str, Any] = {name: {"ms": []} for name in steps}
+    for index in range(-N_WARM_UP, args.rounds):
+        for name, step in steps.items():
+            start = time.perf_counter()
+            found[name]["loss"] = step(tokens)
+            dist.barrier()
+            found[name]["ms"] += [1e3 * (time.perf_counter() - start)] * (index >= 0)
     if dist.get_rank() == 1:
-        median_ms = statistics.median(times_ms[N_WARM_UP:])
-        args.result.write_text(json.dumps({"ms": median_ms, "loss": loss}))
+        args.result.write_text(json.dumps(found))
     dist.destroy_process_group()
 
 

@@ -40,7 +40,7 @@ def list_contenders(device: str, numbers: list[int]) -> dict[str, list[str]]:
 
 
 def run_ranks(script: str, n_ranks: int, words: list[str], variables: dict[str, str]) -> Figures:
-    """The script gets the contender's name, the file for its figures, and the other words."""
+    """The script gets the first word, the file for its figures, and the other words."""
     environment = {**os.environ, "PYTHON_EXEC": sys.executable, "LOCAL_SIZE": str(n_ranks)}
     with tempfile.TemporaryDirectory() as folder:
         result, path = Path(folder, "result"), Path(__file__).with_name(script)

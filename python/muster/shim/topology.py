@@ -12,7 +12,7 @@ class ProcessTopology:
     def __init__(self, axes: Sequence[str], dims: Sequence[int]) -> None:
         self.axes, self.dims = list(axes), list(dims)
         self.ProcessCoord: Any = collections.namedtuple("ProcessCoord", self.axes)  # type: ignore[misc]
-        self._coords = list(
+        self._coords: list[Any] = list(
             itertools.starmap(self.ProcessCoord, itertools.product(*map(range, dims)))
         )
         self.mapping = {coord: rank for rank, coord in enumerate(self._coords)}
@@ -45,8 +45,8 @@ class ProcessTopology:
 
     def get_axis_comm_lists(self, axis: str) -> list[list[int]]:
         """The sets of ranks that differ in that axis alone."""
-        lines = collections.defaultdict(list)
-        for rank, coord in enumerate(self._coords if axis in self.axes else ()):
+        lines: dict[Any, list[int]] = collections.defaultdict(list)
+        for rank, coord in enumerate(self._coords if axis in self.axes else []):
             lines[coord._replace(**{axis: 0})].append(rank)
         return list(lines.values())
 
