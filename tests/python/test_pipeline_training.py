@@ -1,11 +1,13 @@
 """Pipelines of layers, against one process of plain PyTorch."""
 
+import functools
 from unittest import mock
 
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import muster
 from muster import pipeline
@@ -105,6 +107,25 @@ def lamb_measures_whole_tensors():
     assert_follows(train(engine, range(3)), train_plainly(3, 2, muster.optim.Lamb)[0])
 
 
+def one_tensor_parallel_rank_reads():
+    def tell(batch):
+        box = [batch]
+        torch.distributed.broadcast_object_list(box, rank - rank % 2, layered.get_mpu().tensor)
+        return box[0]
+
+    engine, rank = start(2, configure(2), is_split=True), torch.distributed.get_rank()
+    engine.set_batch_fn(tell)
+    loss = engine.train_batch(None if rank % 2 else make_batches(0, 2))
+    assert_follows([(loss.item(), engine.get_global_grad_norm())], train_plainly(1, 2)[0])
+
+
+def a_reentrant_checkpoint_loses_no_gradient():
+    reentrant = functools.partial(checkpoint, use_reentrant=True)
+    options = {"activation_checkpoint_interval": 2, "activation_checkpoint_func": reentrant}
+    record = train(start(2, configure(2), **options), range(2))
+    assert_follows(record, train_plainly(2, 2)[0])
+
+
 def resumes_on_other_stages():
     expected, _ = train_plainly(N_UPDATES, 4)
     with shared_folder() as folder:
@@ -179,6 +200,8 @@ def the_loader_goes_on_with_other_stages():
         trains_in_16_bits,
         an_overflow_on_one_stage_skips_all,
         lamb_measures_whole_tensors,
+        one_tensor_parallel_rank_reads,
+        a_reentrant_checkpoint_loses_no_gradient,
         resumes_on_other_stages,
         split_parameters_resume,
         an_mpu_needs_no_pipeline,
@@ -216,6 +239,7 @@ def mistakes_in_making():
         "is a pipeline; use 0 or 1": lambda: begin(make_linears(), configure(3, zero=2)),
         "needs 2 or more chunks": lambda: begin(make_linears(), configure(3, "interleaved")),
         "call train_batch": lambda: begin(make_linears()).step(),
+        "would run one stage": lambda: begin(make_linears())(torch.ones(3)),
     }.items():
         with pytest.raises(muster.Error, match=words):
             make()
@@ -265,8 +289,42 @@ def mistakes_in_running(schedule):
                 engine.eval_batch(iter(data))
         saboteur.harm = None
         assert engine.train_batch(iter(batches)) == twin.train_batch(iter(batches))
+    saboteur.harm = lambda y: 1 / 0
+    for run in engine.train_batch, engine.eval_batch:
+        saboteur.n_calls, data = 0, iter([*batches, "next"])
+        with pytest.raises(muster.Error, match="ZeroDivision"):
+            run(data)
+        assert engine.stage_id == 1 or next(data) == "next"
     with pytest.raises(muster.Error, match=r"a list; pass iter\(loader\)"):
         engine.train_batch(batches)
+
+
+class Slope(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Linear(3, 3)
+
+    def forward(self, x):
+        y = self.inner(x).tanh()
+        return y + torch.autograd.grad(y.sum(), x, create_graph=True)[0]
+
+
+def differentiates_in_forward():
+    def make():
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Linear(3, 3), Slope(), nn.Linear(3, 3))
+
+    plain, x = make(), torch.arange(6.0).view(2, 3) / 6
+    nn.functional.mse_loss(plain(x), -x).backward()
+    expected = nn.utils.clip_grad_norm_(plain.parameters(), 1).item()
+    for schedule, interval in [("1f1b", 0), ("zero-bubble", 0), ("1f1b", 1)]:
+        engine = begin(make(), configure(1, schedule), activation_checkpoint_interval=interval)
+        engine.train_batch(iter([(x, -x)]))
+        assert engine.get_global_grad_norm() == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_layer_may_take_a_gradient_of_its_own(ranks):
+    ranks(3).run(differentiates_in_forward)
 
 
 def test_mistakes_in_making_are_raised_on_every_rank(ranks):

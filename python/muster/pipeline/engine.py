@@ -109,11 +109,17 @@ class PipelineEngine(Engine):
         halves = Halves(self.module, executor)
         feed = self._make_feed(self._batches if data_iter is None else data_iter)
         run = Run(self._find_program(), self.grid, _Training(self, feed, halves), self._mesh.whole)
+        count = self._settings.n_accumulation_steps
         self.train()
-        with torch.enable_grad(), halves.watching(), executor.accumulating():
+        with (
+            torch.enable_grad(),
+            feed.keeping_step(count),
+            halves.watching(),
+            executor.accumulating(),
+        ):
             self._progress.take_losses()
             run.walk()
-        for _ in range(self._settings.n_accumulation_steps - 1):
+        for _ in range(count - 1):
             ledger.end_micro_step()
         self._end_update(executor, None)
         return torch.tensor(self._progress.latest_loss, dtype=torch.float32, device=self.device)
@@ -130,6 +136,8 @@ class PipelineEngine(Engine):
         pipe, feed = self._pipe, self._make_feed(data_iter)
         count = self.micro_batches if num_micro_batches is None else num_micro_batches
         self._mesh.whole.require_same(f"the number of micro-batches\t{count}\n")
+        # A count that it refuses must spend no data.
+        find_program("forward", self.num_stages, pipe._n_chunks, count, 1, stage=self.stage_id)
         losses: list[Tensor] = []
         outputs: list[Any] = []
 
@@ -146,12 +154,18 @@ class PipelineEngine(Engine):
             return torch.stack(losses).mean() if compute_loss else None
 
         self.eval()
-        result = pipe._relay(count, forward, conclude, jury=self._mesh.whole)
+        with feed.keeping_step(count):
+            result = pipe._relay(count, forward, conclude, jury=self._mesh.whole)
         if compute_loss:
             result = self._mesh.combine(result).to(self.device) / self._mesh.n_ranks
         else:
             result = outputs or None
         return (result, outputs[-1] if outputs else None) if return_logits else result
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(self.module, PipelineModule) and self.num_stages > 1:
+            raise Error("calling this engine would run one stage; call train_batch or eval_batch")
+        return super().forward(*args, **kwargs)
 
     def backward(self, *_: Any, **__: Any) -> NoReturn:
         raise Error("a pipeline's engine runs forward, backward and step itself; call train_batch")

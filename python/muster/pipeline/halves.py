@@ -28,13 +28,14 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
         x, weight = ctx.saved_tensors
-        rows, grad = x.detach().reshape(-1, x.shape[-1]), grads[0].reshape(-1, grads[0].shape[-1])
-        ctx.take(*((rows.T, grad) if ctx.is_flipped else (grad.T, rows)))
+        rows, grad = x.reshape(-1, x.shape[-1]), grads[0].reshape(-1, grads[0].shape[-1])
+        left, right = (rows.T, grad) if ctx.is_flipped else (grad.T, rows)
+        weight_grad = None if ctx.take(left, right) else left @ right
         needs_x, _, needs_bias, *_ = ctx.needs_input_grad
         x_grad = (
             (grad @ (weight.T if ctx.is_flipped else weight)).view(x.shape) if needs_x else None
         )
-        return x_grad, None, grad.sum(0) if needs_bias else None, None, None
+        return x_grad, weight_grad, grad.sum(0) if needs_bias else None, None, None
 
 
 def _is_flipped(module: Module) -> bool | None:
@@ -55,6 +56,7 @@ class Halves:
         self._model, self._executor = model, executor
         self._indices = {param: index for index, param in enumerate(executor.weights.params)}
         self._later: list[tuple[int, Tensor, Tensor]] | None = None
+        self._is_taking = False
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -83,11 +85,15 @@ class Halves:
         is_cast = torch._C._is_any_autocast_enabled()
         return weight in self._indices and weight.requires_grad and not (is_hooked or is_cast)
 
-    def _take(self, index: int, left: Tensor, right: Tensor) -> None:
+    def _take(self, index: int, left: Tensor, right: Tensor) -> bool:
+        """Not from a backward of the model's own, as for a penalty on a gradient."""
+        if not self._is_taking or torch.is_grad_enabled():
+            return False
         if self._later is None:
             self._executor.add_product(index, left, right)
         else:
-            self._later.append((index, left, right))
+            self._later.append((index, left.detach(), right.detach()))
+        return True
 
     @contextlib.contextmanager
     def putting_off(self, is_on: bool) -> Iterator[Callable[[], None]]:
@@ -98,8 +104,8 @@ class Halves:
             while later:
                 self._executor.add_product(*later.pop())
 
-        self._later = later if is_on else None
+        self._later, self._is_taking = later if is_on else None, True
         try:
             yield finish
         finally:
-            self._later = None
+            self._later, self._is_taking = None, False

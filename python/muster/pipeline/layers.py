@@ -185,10 +185,17 @@ class PipelineModule(Pipeline):
             segment = funcs[start : start + (interval or len(funcs))]
             is_tuple = isinstance(value, tuple)
             call = functools.partial(_call_in_turn, segment, is_tuple)
-            if interval and self._is_checkpointable(segment):
+            inputs = value if is_tuple else (value,)
+            if interval and self._is_checkpointable(segment) and self._keeps_graph(inputs):
                 call = functools.partial(self.activation_checkpoint_func, call)
-            value = call(*value) if is_tuple else call(value)
+            value = call(*inputs)
         return value
+
+    def _keeps_graph(self, inputs: Sequence[Any]) -> bool:
+        """A reentrant checkpoint gives its layers no gradients unless an input needs one."""
+        return self.activation_checkpoint_func is self._recompute or any(
+            isinstance(item, Tensor) and item.requires_grad for item in inputs
+        )
 
     def _is_checkpointable(self, funcs: Sequence[Any]) -> bool:
         if self.checkpointable_layers is not None:
