@@ -1,4 +1,4 @@
-"""One rank of pipeline.py, with every contender. It writes its figures to the file that it is given."""
+"""One rank of pipeline.py, with every contender. It writes its figures to the given file."""
 
 import argparse
 import importlib.util

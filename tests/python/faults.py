@@ -59,9 +59,9 @@ def missing_extension():
     return next((name, code) for name, flag, code in choices if flag not in flags)
 
 
-def build_library(folder):
+def build_library(folder, instruction=None):
     library = Path(folder) / "libfaults.so"
-    source = SOURCE.replace("INSTRUCTION", missing_extension()[1])
+    source = SOURCE.replace("INSTRUCTION", instruction or missing_extension()[1])
     command = ["cc", "-shared", "-fPIC", "-pthread", "-O0", "-xc", "-", "-o", library]
     subprocess.run(command, input=source, text=True, check=True)
     return library

@@ -126,12 +126,15 @@ def test_a_shell_between_hides_nothing(tmp_path, library):
 
 @only_x86
 @pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="qemu-x86_64 is not installed")
-def test_the_handler_survives_an_emulator(tmp_path, library):
+def test_the_handler_survives_an_emulator(tmp_path):
+    # What this CPU lacks may be XOP, which qemu takes for a pop.
+    name, _, instruction = faults.EXTENSIONS["x86_64"][0]
+    library = faults.build_library(tmp_path, instruction)
     env = wrap_python(tmp_path, 'ulimit -c 0; exec qemu-x86_64 -cpu Haswell {python} "$@"')
     body = f"import ctypes; ctypes.CDLL({str(library)!r}).fault_sigill()"
     run(tmp_path, body, "--report", "report.json", n=1, env=env)
     finding = root_cause(tmp_path)
-    assert f"ran an {faults.missing_extension()[0]} instruction" in finding["summary"]
+    assert f"ran an {name} instruction" in finding["summary"]
     assert evidence(finding)["from"].endswith(" in <module>")
 
 

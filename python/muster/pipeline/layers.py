@@ -184,11 +184,12 @@ class PipelineModule(Pipeline):
         for start in range(0, len(funcs), interval or len(funcs)):
             segment = funcs[start : start + (interval or len(funcs))]
             is_tuple = isinstance(value, tuple)
-            call = functools.partial(_call_in_turn, segment, is_tuple)
             inputs = value if is_tuple else (value,)
             if interval and self._is_checkpointable(segment) and self._keeps_graph(inputs):
-                call = functools.partial(self.activation_checkpoint_func, call)
-            value = call(*inputs)
+                call = functools.partial(_call_in_turn, segment, is_tuple)
+                value = self.activation_checkpoint_func(call, *inputs)
+            else:
+                value = _call_in_turn(segment, False, value)
         return value
 
     def _keeps_graph(self, inputs: Sequence[Any]) -> bool:

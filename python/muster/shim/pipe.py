@@ -47,6 +47,12 @@ class PipelineEngine(engine.PipelineEngine, DeepSpeedEngine):
     def set_dataiterator(self, iterator: Any) -> None:
         self._batches = iterator
 
+    def train_batch(self, data_iter: Any = None) -> Any:
+        """An iterator also serves the later calls that give none."""
+        if data_iter is not None:
+            self.set_dataiterator(data_iter)
+        return super().train_batch()
+
     def eval_batch(
         self,
         data_iter: Any,

@@ -49,7 +49,7 @@ TEST(other_values_get_the_nearest_code)
 {
     fill_map();
     for (int64_t i = 0; i < N_ELEMS; i++)
-        values[i] = ((float)draw() / (1 << 23) - 1) * (float)(1 + i / 1000);
+        values[i] = ((float)draw() / (1 << 23) - 1) * (1 + (float)i / 1000);
     muster_blocks_encode(&ARRAY, N_ELEMS, values);
     muster_blocks_decode(&ARRAY, 0, N_ELEMS, again);
     for (int64_t i = 0; i < N_ELEMS; i += 37) {
