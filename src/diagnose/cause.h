@@ -1,9 +1,10 @@
-/* The catalogue of causes. Their ids are public, and stay for good. */
+/* The catalogue of causes, which docs/causes.md repeats. Their ids are public, and stay for good.
+ */
 #ifndef MUSTER_DIAGNOSE_CAUSE_H
 #define MUSTER_DIAGNOSE_CAUSE_H
 
 typedef enum {
-    CAUSE_UNKNOWN, /* the evidence leaves doubt */
+    CAUSE_UNKNOWN,
     CAUSE_USER_EXCEPTION,
     CAUSE_ILLEGAL_INSTRUCTION,
     CAUSE_NATIVE_CRASH,
@@ -19,9 +20,28 @@ typedef enum {
     CAUSE_PORT_IN_USE,
     CAUSE_TIME_LIMIT,
     CAUSE_NODE_FAILURE,
+    CAUSE_CUDA_TOOLKIT_MISMATCH,
+    CAUSE_DRIVER_TOO_OLD,
+    CAUSE_GPU_ARCH_UNSUPPORTED,
+    CAUSE_TORCH_ABI_MISMATCH,
+    CAUSE_LIBC_TOO_OLD,
+    CAUSE_HOST_COMPILER_UNSUPPORTED,
+    CAUSE_JIT_BUILD_FAILED,
+    CAUSE_MISSING_LIBRARY,
+    CAUSE_MEMLOCK_LIMIT,
+    CAUSE_OPEN_FILES_LIMIT,
+    CAUSE_IOMMU_LOCKUP,
+    CAUSE_GPU_HARDWARE_FAULT,
+    CAUSE_DUPLICATE_GPU,
+    CAUSE_NETWORK_INTERFACE,
+    CAUSE_LOSS_SCALE_UNDERFLOW,
     N_CAUSES,
 } cause_kind;
 
 const char *cause_id(cause_kind cause);
+const char *cause_meaning(cause_kind cause);
+
+/* What to do about it; "" if there is no general answer. */
+const char *cause_fix(cause_kind cause);
 
 #endif

@@ -26,6 +26,18 @@ static void set_cause(const inquest *q, cause_kind cause, finding *out)
     error_format(&out->fix, "%s", symptom_fix(cause, q->d->is_debugged));
 }
 
+/* Returns whether the output names a cause. */
+static bool explain_output(const inquest *q, const char *output, bool takes_hints, finding *out)
+{
+    muster_error said;
+    cause_kind cause = symptom_search(output ? output : "", takes_hints, &said);
+    if (cause == CAUSE_UNKNOWN)
+        return false;
+    finding_add_evidence(out, "said", "%s", said.message);
+    set_cause(q, cause, out);
+    return true;
+}
+
 static bool has_oom_struck(const inquest *q)
 {
     return q->oom.verdict == OOM_HERE || q->oom.verdict == OOM_ON_HOST;
@@ -93,6 +105,8 @@ static void explain_abort(const inquest *q, const record *r, finding *out)
     cause_kind cause = symptom_cause(reason.message);
     const record_place *blamed = site_blame(r);
     bool is_by_rocm = blamed && strstr(blamed->path, "/libhsa-runtime64");
+    if (cause == CAUSE_UNKNOWN && explain_output(q, q->d->last_words, false, out))
+        return;
     if (*reason.message)
         finding_add_evidence(out, "said", "%s", reason.message);
     if (cause == CAUSE_GPU_MEMORY_FAULT) {
@@ -147,6 +161,13 @@ static void explain_worker(const inquest *q, finding *out)
     record_clear(&r);
 }
 
+/* NCCL's exceptions give their reason on a later line, or leave it to an earlier warning. */
+static void explain_vague(const inquest *q, finding *out)
+{
+    if (!explain_output(q, q->d->traceback, false, out))
+        explain_output(q, q->d->last_words, true, out);
+}
+
 static void explain_exception(const inquest *q, finding *out)
 {
     const char *exception = q->d->exception;
@@ -167,6 +188,8 @@ static void explain_exception(const inquest *q, finding *out)
         set_cause(q, cause, out);
     else if (symptom_is_secondary(exception))
         out->cause = CAUSE_UNKNOWN;
+    else if (symptom_find(exception, strlen(exception), true).role == ROLE_VAGUE)
+        explain_vague(q, out);
 }
 
 /* A shell or a container's runtime exits with 128 + N when signal N has killed its child. */
@@ -180,6 +203,7 @@ static void explain_exit(const inquest *q, int status, finding *out)
         return;
     }
     error_format(&out->summary, "%s exited with status %d", q->who, status);
+    explain_output(q, q->d->last_words, false, out);
     if (crash_is_signal(signal_number) || signal_number == SIGKILL)
         finding_add_evidence(out, "note", "a shell exits so when %s has killed its command",
                              signal_name(signal_number));

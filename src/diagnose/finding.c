@@ -76,6 +76,8 @@ void finding_write_json(const finding *f, text *json)
     if (f->has_rank)
         json_add_integer(json, "rank", f->rank);
     add_if_known(json, "file", f->file.message);
+    if (f->line > 0)
+        json_add_integer(json, "line", f->line);
     add_if_known(json, "details", text_view(&f->details));
     json_close_object(json);
 }

@@ -8,6 +8,8 @@
 #ifndef MUSTER_DIAGNOSE_FINDING_H
 #define MUSTER_DIAGNOSE_FINDING_H
 
+#include <stdint.h>
+
 #include "base/text.h"
 #include "base/words.h"
 #include "diagnose/cause.h"
@@ -30,6 +32,7 @@ typedef struct {
     bool has_rank;
     int rank;
     muster_error file;
+    int64_t line; /* of that file, from 1; 0 if unknown */
 } finding;
 
 /* Adds a line of evidence. The label is a word of at most four letters. */

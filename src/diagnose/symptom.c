@@ -1,121 +1,172 @@
+/* All rules are tried in one pass: at each byte of a line, a hash of the next five picks the few
+ * phrases that can start there. */
 #include "diagnose/symptom.h"
 
+#include <assert.h>
+#include <ctype.h>
+#include <pthread.h>
+#include <stdint.h>
 #include <string.h>
 
-#include "base/array.h"
+#include "base/error.h"
 
-/* Both phrases must occur, in any case: a download that fails has "Connection reset" too. */
-typedef struct {
-    const char *phrase, *context;
-    cause_kind cause;
-    bool is_secondary;
-} rule;
-
-/* The first that fits decides. */
-static const rule RULES[] = {
-    {"CUDA out of memory", "", CAUSE_GPU_OOM, false},
-    {"HIP out of memory", "", CAUSE_GPU_OOM, false},
-    {"CUDA error: out of memory", "", CAUSE_GPU_OOM, false},
-    {"HIP error: out of memory", "", CAUSE_GPU_OOM, false},
-    {"Cuda failure", "out of memory", CAUSE_GPU_OOM, false},
-    {"BLAS_STATUS_ALLOC_FAILED", "", CAUSE_GPU_OOM, false},
-
-    {"an illegal memory access was encountered", "", CAUSE_GPU_MEMORY_FAULT, false},
-    {"CUDA error: misaligned address", "", CAUSE_GPU_MEMORY_FAULT, false},
-    {"Memory access fault by GPU", "", CAUSE_GPU_MEMORY_FAULT, false},
-    {"HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION", "", CAUSE_GPU_MEMORY_FAULT, false},
-    {"invalid device ordinal", "", CAUSE_INVALID_DEVICE_ORDINAL, false},
-
-    {"DataLoader worker", "killed by signal: Bus error", CAUSE_SHM_EXHAUSTED, false},
-    {"No space left on device", "/dev/shm", CAUSE_SHM_EXHAUSTED, false},
-    {"No space left on device", "</torch_", CAUSE_SHM_EXHAUSTED, false},
-    {"No space left on device", "shared memory", CAUSE_SHM_EXHAUSTED, false},
-    {"Error while creating shared memory segment", "", CAUSE_SHM_EXHAUSTED, false},
-    {"No space left on device", "", CAUSE_DISK_FULL, false},
-    {"Disk quota exceeded", "", CAUSE_DISK_FULL, false},
-    {"PytorchStreamWriter failed writing file", "", CAUSE_DISK_FULL, false},
-    {"inline_container.cc", "unexpected pos", CAUSE_DISK_FULL, false},
-
-    {"DataLoader worker", "killed by signal: Killed", CAUSE_HOST_OOM, false},
-    {"DefaultCPUAllocator", "can't allocate memory", CAUSE_HOST_OOM, false},
-    {"DefaultCPUAllocator", "not enough memory", CAUSE_HOST_OOM, false},
-    {"[Errno 12] Cannot allocate memory", "", CAUSE_HOST_OOM, false},
-    {"MemoryError: Unable to allocate", "", CAUSE_HOST_OOM, false},
-
-    {"server socket", "address already in use", CAUSE_PORT_IN_USE, false},
-    {"Detected mismatch between collectives", "", CAUSE_COLLECTIVE_MISMATCH, false},
-    {"gloo", "op.preamble.length <= op.nbytes", CAUSE_COLLECTIVE_MISMATCH, false},
-
-    {"gloo", "Connection closed", CAUSE_UNKNOWN, true},
-    {"gloo", "Connection reset", CAUSE_UNKNOWN, true},
-    {"gloo", "Connection refused", CAUSE_UNKNOWN, true},
-    {"gloo", "Broken pipe", CAUSE_UNKNOWN, true},
-    {"NCCL", "remote process exit", CAUSE_UNKNOWN, true},
-    {"NCCL", "Connection closed by remote peer", CAUSE_UNKNOWN, true},
-    {"store->get", "Connection reset", CAUSE_UNKNOWN, true},
-    {"store->get", "Broken pipe", CAUSE_UNKNOWN, true},
-    {"store->get", "failed to recv", CAUSE_UNKNOWN, true},
-    {"DistNetworkError", "recv", CAUSE_UNKNOWN, true},
-    {"DistNetworkError", "Connection reset", CAUSE_UNKNOWN, true},
-    {"DistNetworkError", "Broken pipe", CAUSE_UNKNOWN, true},
-
-    {"collective operation timeout", "", CAUSE_COLLECTIVE_TIMEOUT, true},
-    {"Timed out waiting", "operation to complete", CAUSE_COLLECTIVE_TIMEOUT, true},
-    {"Application timeout caused pair closure", "", CAUSE_COLLECTIVE_TIMEOUT, true},
-    {"monitoredBarrier", "failed to pass", CAUSE_COLLECTIVE_TIMEOUT, true},
-    {"store->get", "timeout", CAUSE_COLLECTIVE_TIMEOUT, true},
-
-    {"client socket", "timed out", CAUSE_RENDEZVOUS_FAILED, true},
-    {"client socket", "failed to connect", CAUSE_RENDEZVOUS_FAILED, true},
-    {"Timed out after", "waiting for clients", CAUSE_RENDEZVOUS_FAILED, true},
-    {"Timed out initializing process group", "", CAUSE_RENDEZVOUS_FAILED, true},
-    {"DistStoreError", "timeout", CAUSE_RENDEZVOUS_FAILED, true},
+enum {
+    HASH_BITS = 14,
+    LAST_LINES = 12,
 };
 
-static rule find_rule(const char *message)
+typedef struct {
+    const char *bytes;
+    uint16_t n_bytes, rule;
+    uint16_t next; /* with the same hash; 0 ends the chain */
+} phrase;
+
+/* A message in lower case, between two newlines. */
+typedef struct {
+    char bytes[SYMPTOM_MAX_BYTES + 2 + sizeof(uint64_t)];
+    size_t n_bytes;
+} folded;
+
+static phrase phrases[RULE_MAX_PHRASES];
+static uint16_t chains[1 << HASH_BITS];
+
+static size_t hash(const char *at)
 {
-    for (size_t i = 0; i < ARRAY_LENGTH(RULES); i++) {
-        if (strcasestr(message, RULES[i].phrase) && strcasestr(message, RULES[i].context))
-            return RULES[i];
+    uint32_t head;
+    memcpy(&head, at, sizeof head);
+    return (head * 0x9E3779B1U + (uint8_t)at[4] * 0x85EBCA6BU) >> (32 - HASH_BITS);
+}
+
+static void index_rules(void)
+{
+    uint16_t n_phrases = 1;
+    for (uint16_t i = 0; rule_at(i); i++) {
+        for (const char *at = rule_at(i)->any; *at; at += *at == '|') {
+            size_t n_bytes = strcspn(at, "|");
+            assert(n_bytes >= RULE_MIN_PHRASE_BYTES && n_phrases < RULE_MAX_PHRASES);
+            phrases[n_phrases] = (phrase){at, (uint16_t)n_bytes, i, chains[hash(at)]};
+            chains[hash(at)] = n_phrases++;
+            at += n_bytes;
+        }
     }
-    return (rule){0};
 }
 
-cause_kind symptom_cause(const char *message)
+static void fold(const char *restrict message, size_t n_bytes, folded *restrict out)
 {
-    return find_rule(message).cause;
+    n_bytes = n_bytes < SYMPTOM_MAX_BYTES ? n_bytes : SYMPTOM_MAX_BYTES;
+    for (size_t i = 0; i < n_bytes; i++)
+        out->bytes[i + 1] = (char)(message[i] + ((uint8_t)(message[i] - 'A') < 26 ? 32 : 0));
+    out->bytes[0] = out->bytes[n_bytes + 1] = '\n';
+    out->n_bytes = n_bytes + 2;
+    out->bytes[out->n_bytes] = '\0';
 }
 
-bool symptom_is_secondary(const char *message)
+static bool has_any(const folded *line, const char *list)
 {
-    return find_rule(message).is_secondary;
+    for (const char *at = list; *at; at += *at == '|') {
+        char one[RULE_MAX_PHRASE_BYTES + 1];
+        size_t n_bytes = 0;
+        for (; *at && *at != '|'; at++) {
+            if (n_bytes < sizeof one - 1)
+                one[n_bytes++] = *at;
+        }
+        one[n_bytes] = '\0';
+        if (strstr(line->bytes, one))
+            return true;
+    }
+    return false;
+}
+
+static const rule *first_fit(const folded *line)
+{
+    bool is_tried[RULE_MAX_COUNT] = {false};
+    size_t best = RULE_MAX_COUNT;
+    for (size_t i = 0; i + RULE_MIN_PHRASE_BYTES <= line->n_bytes; i++) {
+        const char *at = line->bytes + i;
+        for (size_t k = chains[hash(at)]; k; k = phrases[k].next) {
+            const phrase *p = &phrases[k];
+            if (p->n_bytes > line->n_bytes - i || at[p->n_bytes - 1] != p->bytes[p->n_bytes - 1] ||
+                p->rule >= best || is_tried[p->rule] || memcmp(at, p->bytes, p->n_bytes) != 0)
+                continue;
+            const rule *r = rule_at(p->rule);
+            is_tried[p->rule] = true;
+            if ((!*r->with || has_any(line, r->with)) && !has_any(line, r->without))
+                best = p->rule;
+        }
+    }
+    return rule_at(best);
+}
+
+static bool is_mere_warning(const folded *line)
+{
+    /* torch's own levels: "[W socket.cpp", "[W811 13:09" and "W0626 01:24". */
+    const char *level = line->bytes + 1 + (line->bytes[1] == '[');
+    if ((*level == 'w' || *level == 'i') &&
+        (isdigit((uint8_t)level[1]) || (level[1] == ' ' && level[-1] == '[')))
+        return true;
+    return has_any(line,
+                   "warning:|[warn|\nwarn| warning |warning]|[info|\ninfo| info |info:|[debug|"
+                   "\ndebug| debug |retrying|will retry|trying again|falling back|skipping|"
+                   "ignoring|(ignored)|continuing|non-fatal|recovered|reducing batch|"
+                   "optional") &&
+           !has_any(line, "[error|- error -|\nerror:|what():|terminated with exception");
+}
+
+symptom symptom_find(const char *message, size_t n_bytes, bool is_exception)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, index_rules);
+    folded line;
+    fold(message, n_bytes, &line);
+    const rule *r = first_fit(&line);
+    if (!r)
+        return (symptom){0};
+    /* Launchers and schedulers tell of a job's end at any level. */
+    bool is_ending = r->role == ROLE_STOPPED || r->role == ROLE_EXIT || r->role == ROLE_SIGNAL ||
+                     r->cause == CAUSE_TIME_LIMIT;
+    if (r->role >= ROLE_COMPLAINT && !is_ending && !is_exception && is_mere_warning(&line))
+        return (symptom){ROLE_HARMLESS, CAUSE_UNKNOWN};
+    return (symptom){r->role, r->cause};
+}
+
+cause_kind symptom_cause(const char *exception)
+{
+    symptom s = symptom_find(exception, strlen(exception), true);
+    return s.role == ROLE_CAUSE || s.role == ROLE_WAIT ? s.cause : CAUSE_UNKNOWN;
+}
+
+bool symptom_is_secondary(const char *exception)
+{
+    rule_role role = symptom_find(exception, strlen(exception), true).role;
+    return role == ROLE_ECHO || role == ROLE_WAIT;
+}
+
+cause_kind symptom_search(const char *output, bool takes_hints, muster_error *said)
+{
+    cause_kind cause = CAUSE_UNKNOWN;
+    int n_lines_since = 0;
+    for (const char *at = output; *at; at += *at != '\0') {
+        size_t n_bytes = strcspn(at, "\r\n");
+        /* A traceback's lines of source are indented so. */
+        bool is_source = strncmp(at, "    ", 4) == 0;
+        symptom s = is_source ? (symptom){0} : symptom_find(at, n_bytes, false);
+        n_lines_since += n_bytes > 0 && *at != ' ' && s.role == ROLE_NONE;
+        if (s.role == ROLE_PROGRESS || s.role == ROLE_RECOVERY || n_lines_since > LAST_LINES)
+            cause = CAUSE_UNKNOWN;
+        if (!cause && (s.role == ROLE_CAUSE || (takes_hints && s.role == ROLE_HINT))) {
+            cause = s.cause;
+            n_lines_since = 0;
+            error_format(said, "%.*s", (int)n_bytes, at);
+        }
+        at += n_bytes;
+    }
+    return cause;
 }
 
 const char *symptom_fix(cause_kind cause, bool is_debugged)
 {
-    static const char *const FIXES[N_CAUSES] = {
-        [CAUSE_HOST_OOM] = "ask for more memory (Slurm's --mem), or use fewer ranks or DataLoader "
-                           "workers on a node",
-        [CAUSE_GPU_OOM] = "use a smaller micro-batch, activation checkpointing or a higher ZeRO "
-                          "stage; `muster plan` shows what fits",
-        [CAUSE_SHM_EXHAUSTED] = "enlarge /dev/shm (Docker's --shm-size), or use fewer DataLoader "
-                                "workers",
-        [CAUSE_DISK_FULL] = "check the free space and the quota of the file system written to",
-        [CAUSE_GPU_MEMORY_FAULT] = "GPU kernels run behind Python, so the fault may come from an "
-                                   "earlier line; `muster run --debug` reports it at its own",
-        [CAUSE_INVALID_DEVICE_ORDINAL] = "choose the GPU by LOCAL_RANK, and start no more ranks on "
-                                         "a node than it shows GPUs",
-        [CAUSE_COLLECTIVE_TIMEOUT] = "find the rank that never arrived: `muster status` shows it "
-                                     "during the wait. If it was only slow, raise the timeout",
-        [CAUSE_COLLECTIVE_MISMATCH] = "make all ranks call the same collectives, in one order and "
-                                      "with the same shapes",
-        [CAUSE_RENDEZVOUS_FAILED] = "check that every rank calls init_process_group, and that "
-                                    "every node can reach MASTER_ADDR",
-        [CAUSE_PORT_IN_USE] = "set no port, in the script or by --master-port, and muster picks a "
-                              "free one",
-    };
     if (cause == CAUSE_GPU_MEMORY_FAULT && is_debugged)
         return "kernels ran one at a time, so look at the indices and shapes that this line gives "
                "to the GPU";
-    return FIXES[cause] ? FIXES[cause] : "";
+    return cause_fix(cause);
 }

@@ -129,6 +129,26 @@ TEST(an_abort_is_explained_by_its_caller_and_its_last_words)
     ASSERT_REPORT(d, "  said what():  [Rank 5] Watchdog caught collective operation timeout\n");
 }
 
+TEST(a_cause_is_found_in_what_a_rank_printed_last)
+{
+    death d = {.wait_status = W_EXITCODE(127, 0)};
+    d.last_words = "a: error while loading shared libraries: b.so: cannot open shared object file\n";
+    ASSERT_REPORT(d, "[missing-library]: rank 5 on nid2 exited with status 127\n  said a: error");
+    d.wait_status = SIGABRT;
+    ASSERT_REPORT(d, "[missing-library]: rank 5 on nid2 aborted");
+    d.last_words = "CUDA out of memory\nstep 2, loss 1.5\n";
+    ASSERT_REPORT(d, "[native-crash]");
+
+    d.last_words = "UserWarning: The NVIDIA driver on your system is too old\n";
+    d.exception = "KeyError: 1";
+    ASSERT_REPORT(d, "[user-exception]");
+    d.exception = "RuntimeError: No CUDA GPUs are available";
+    ASSERT_REPORT(d, "[driver-too-old]");
+    d.exception = "DistBackendError: NCCL error in: a.cpp:1, invalid usage";
+    d.traceback = "Last error:\nDuplicate GPU detected : rank 1 and rank 0\n";
+    ASSERT_REPORT(d, "[duplicate-gpu]");
+}
+
 TEST(an_exception_has_a_cause_only_if_it_is_clear)
 {
     static const struct {
@@ -201,6 +221,7 @@ int main(void)
         ON_A_NEW_ROOT(without_the_handler_the_python_line_remains),
         ON_A_NEW_ROOT(a_bus_error_in_shared_memory_means_that_it_is_full),
         ON_A_NEW_ROOT(an_abort_is_explained_by_its_caller_and_its_last_words),
+        ON_A_NEW_ROOT(a_cause_is_found_in_what_a_rank_printed_last),
         ON_A_NEW_ROOT(an_exception_has_a_cause_only_if_it_is_clear),
         ON_A_NEW_ROOT(a_lost_worker_is_put_down_to_memory_only_if_the_counters_allow),
     };

@@ -1,0 +1,216 @@
+/* The rules whose message names a cause. Where one line fits two, the more exact comes first. */
+#include "base/array.h"
+#include "diagnose/rule.h"
+
+const rule RULES_OF_CAUSES[] = {
+    {ROLE_CAUSE, CAUSE_GPU_HARDWARE_FAULT,
+     "uncorrectable ecc error|uncorrectable nvlink error|fallen off the bus|gpu is lost|"
+     "cudaerroreccuncorrectable|cuda_error_ecc_uncorrectable|cudaerrornvlinkuncorrectable|"
+     "hiperroreccnotcorrectable|unable to determine the device handle for gpu|"
+     "gpu requires reset|double bit ecc error|uncorrectable hardware error|device lost from bus|"
+     "gpu recovery failed|rminitadapter failed|over nvlink or a hardware error",
+     "", ": 0\n| 0 uncorrectable|no uncorrectable"},
+    {ROLE_CAUSE, CAUSE_GPU_HARDWARE_FAULT, "nvrm: xid",
+     "): 48,|): 62,|): 64,|): 74,|): 79,|): 95,|): 119,|): 120,|): 140,", ""},
+    {ROLE_CAUSE, CAUSE_GPU_HARDWARE_FAULT, "hw exception by gpu|memory access fault by gpu", "ecc",
+     ""},
+    {ROLE_CAUSE, CAUSE_GPU_HARDWARE_FAULT, "nvidia-nvswitch|sxid (pci", ", fatal", ""},
+    {ROLE_CAUSE, CAUSE_IOMMU_LOCKUP,
+     "io_page_fault|completion-wait loop timed out|iotlb_inv_timeout|dmar: [dma read|"
+     "dmar: [dma write|dmar: drhd: handling fault|invalidation time-out error",
+     "", "xhci|iwlwifi|ahci |snd_hda|[00:02.0]"},
+    {ROLE_HINT, CAUSE_IOMMU_LOCKUP,
+     "iommu_unmap|iommu_map|iommu_dma_|amd_iommu_|intel_iommu_|intel_unmap|alloc_iova|"
+     "iommu_flush|iommu_completion_wait|qi_submit_sync",
+     "+0x", ""},
+    {ROLE_CAUSE, CAUSE_GPU_MEMORY_FAULT,
+     "an illegal memory access was|memory access fault by gpu|memory_aperture_violation|"
+     "hsa_status_error_memory_fault|cudaerrorillegaladdress|cuda_error_illegal_address|"
+     "hiperrorillegaladdress|cudaerrormisalignedaddress|warp illegal address|"
+     "invalid __global__ read|invalid __global__ write",
+     "", ""},
+    {ROLE_CAUSE, CAUSE_GPU_MEMORY_FAULT,
+     "misaligned address|an illegal instruction was encountered|invalid program counter|"
+     "hardware stack error",
+     "cuda|hip", ""},
+    {ROLE_CAUSE, CAUSE_GPU_MEMORY_FAULT, "nvrm: xid", "): 13,|): 31,", ""},
+    {ROLE_CAUSE, CAUSE_GPU_MEMORY_FAULT,
+     "retry page fault|vm_l2_protection_fault|gpu fault detected", "amdgpu", ""},
+
+    {ROLE_CAUSE, CAUSE_GPU_OOM,
+     "cuda out of memory|hip out of memory|xpu out of memory|cuda error: out of memory|"
+     "hip error: out of memory|blas_status_alloc_failed|cudnn_status_alloc_failed|"
+     "cudaerrormemoryallocation|cuda_error_out_of_memory|hiperroroutofmemory|"
+     "torch.outofmemoryerror|cuda.outofmemoryerror|failed to cuda calloc|failed to cuda malloc|"
+     "no executable batch size found",
+     "", ""},
+    {ROLE_CAUSE, CAUSE_GPU_OOM, "out of memory",
+     "cuda failure|hip failure|[cuda]|[hip]|cuda runtime error|cuda driver error|cudamalloc|"
+     "hipmalloc|cuda error",
+     "pinned|cudahostalloc"},
+    {ROLE_CAUSE, CAUSE_GPU_OOM, "hsa_status_error_out_of_resources", "available free mem : 0 ", ""},
+    {ROLE_CAUSE, CAUSE_DUPLICATE_GPU,
+     "duplicate gpu detected|multiple ranks are using the same gpu", "", ""},
+    {ROLE_CAUSE, CAUSE_INVALID_DEVICE_ORDINAL,
+     "invalid device ordinal|cudaerrorinvaliddevice\n|hiperrorinvaliddevice\n|"
+     "cuda_error_invalid_device\n|invalid device id|device >= 0 && device < num_gpus|"
+     "but your machine only has|invalid device argument",
+     "", ""},
+    {ROLE_CAUSE, CAUSE_INVALID_DEVICE_ORDINAL, "is out of range", "device_id cuda:", ""},
+    {ROLE_CAUSE, CAUSE_GPU_ARCH_UNSUPPORTED,
+     "no kernel image is available|nokernelimagefordevice|cuda_error_no_binary_for_gpu|"
+     "hiperrornobinaryforgpu|invalid device function|hiperrorinvaliddevicefunction|"
+     "unable to find code object for all current devices|status_arch_mismatch|"
+     "hsa_status_error_invalid_isa|only supports ampere gpus|"
+     "is too old to be supported by the triton|device kernel image is invalid",
+     "", ""},
+    {ROLE_CAUSE, CAUSE_GPU_ARCH_UNSUPPORTED, "tensilelibrary", "for gpu arch|illegal seek", ""},
+    {ROLE_HINT, CAUSE_GPU_ARCH_UNSUPPORTED,
+     "is not compatible with the current pytorch installation|"
+     "pytorch no longer supports this gpu|cuda capability supported by this",
+     "", ""},
+    {ROLE_HINT, CAUSE_DRIVER_TOO_OLD,
+     "driver on your system is too old|driver version is insufficient|"
+     "forward compatibility was attempted|unsupported display driver / cuda driver",
+     "warning|warn ", ""},
+    {ROLE_CAUSE, CAUSE_DRIVER_TOO_OLD,
+     "driver on your system is too old|driver version is insufficient|"
+     "cudaerrorinsufficientdriver|forward compatibility was attempted|"
+     "compiled with an unsupported toolchain|unsupportedptxversion|unsupported_ptx_version|"
+     "api call is not supported in the installed cuda driver|unsatisfied condition: cuda>=|"
+     "unsupported display driver / cuda driver",
+     "", ""},
+    {ROLE_HINT, CAUSE_DRIVER_TOO_OLD, "built for nvidia driver release", "", ""},
+
+    {ROLE_CAUSE, CAUSE_MEMLOCK_LIMIT,
+     "ibv_reg_mr|ibv_reg_dmabuf_mr|ibv_create_cq|ibv_create_qp|ibv_create_srq|fi_mr_reg|"
+     "unable to register memory|couldn't allocate mr|failed to register memory",
+     "cannot allocate memory|rc: 12|rc: -12|ulimit -l|locked memory|failed\n|enomem", ""},
+    {ROLE_HINT, CAUSE_MEMLOCK_LIMIT,
+     "rlimit_memlock is|memlock limit|allocate some locked memory|set max locked memory", "", ""},
+    {ROLE_CAUSE, CAUSE_SHM_EXHAUSTED,
+     "killed by signal: bus error|insufficient shared memory|workers are out of shared memory|"
+     "error while creating shared memory segment|error: failed to extend /dev/shm|"
+     "unable to allocate shared memory|unable to write to file </torch_",
+     "", "too many open files"},
+    {ROLE_CAUSE, CAUSE_SHM_EXHAUSTED, "no space left on device",
+     "/dev/shm|</torch_|shared memory|shm.h|shm.cc|shmutils|semlock|/psm_|"
+     "nccl warn call to posix_fallocate",
+     ""},
+    {ROLE_CAUSE, CAUSE_OPEN_FILES_LIMIT,
+     "too many open files|received 0 items of ancdata|too many fds|file-max limit", "", ""},
+    {ROLE_CAUSE, CAUSE_DISK_FULL,
+     "no space left on device|disk quota exceeded|pytorchstreamwriter failed writing file|"
+     "kind: storagefull|quotaexceeded|[errno 28]|[errno 122]|not enough disk space|"
+     "database or disk is full",
+     "", "inotify"},
+    {ROLE_CAUSE, CAUSE_DISK_FULL, "unexpected pos", "inline_container.cc", ""},
+    {ROLE_CAUSE, CAUSE_HOST_OOM,
+     "killed by signal: killed|[errno 12] cannot allocate memory|"
+     "memoryerror: unable to allocate|\nmemoryerror|arraymemoryerror|std::bad_alloc|"
+     "oom_kill event|oom-kill event|oom killed|oomkilled|oom-kill:constraint|invoked oom-killer|"
+     "out of memory: kill|exceeded job memory limit|exceeded step memory limit|"
+     "exceeded memory limit|term_memlimit|job killed: mem|job killed: vmem|"
+     "cgroup mem limit exceeded|node running low on memory|killed signal terminated program|"
+     "virtual memory exhausted|cc1plus: out of memory|cannot allocate memory (12)|"
+     "arrowmemoryerror",
+     "", "\"oomkilled\": false|oomkilled: false|oomkilled=false"},
+    {ROLE_CAUSE, CAUSE_HOST_OOM, "defaultcpuallocator", "can't allocate memory|not enough memory",
+     ""},
+    {ROLE_CAUSE, CAUSE_HOST_OOM, ": out of memory\n|out_of_memory |out_of_memory,|out_of_me+",
+     "srun:|state|0:125", ""},
+
+    {ROLE_CAUSE, CAUSE_ILLEGAL_INSTRUCTION,
+     "illegal instruction|(sigill)|signal sigill|signals.sigill|by sigill|trap invalid opcode|"
+     "exitcode: -4)|exitcode  : -4 |return code = -4\n|exit code 132|exit status 132|"
+     "exit code -4|with code -4.|signal 4 (",
+     "", "warp|cuda error|hip error"},
+    {ROLE_CAUSE, CAUSE_LIBC_TOO_OLD, "glibc_2|glibcxx_3|cxxabi_1",
+     "' not found|not defined in file|\" not found|’ not found", ""},
+    {ROLE_CAUSE, CAUSE_TORCH_ABI_MISMATCH, "undefined symbol",
+     "_zn2at|_znk2at|_zn3c10|_znk3c10|_zn4c10d|_zn5torch|_znk5torch|_zn6caffe2|n3c10|n5torch|"
+     "n2at6tensor|c10::|at::|torch::|thpvariable|torch_library|aoti_torch",
+     ""},
+    {ROLE_CAUSE, CAUSE_TORCH_ABI_MISMATCH,
+     "operator torchvision::nms does not exist|couldn't load custom c++ ops|"
+     "pytorch version mismatch! deepspeed ops",
+     "", ""},
+    {ROLE_CAUSE, CAUSE_CUDA_TOOLKIT_MISMATCH,
+     "mismatches the version that was used to compile|"
+     "does not match the version torch was compiled with|cudamismatchexception|"
+     "cuda that does not match the version used to compile|"
+     "version mismatch! deepspeed ops were compiled",
+     "", ""},
+    {ROLE_CAUSE, CAUSE_HOST_COMPILER_UNSUPPORTED,
+     "unsupported gnu version|unsupported clang version|too old version of gcc|"
+     "too old version of clang|we need gcc|compatible compiler is required|"
+     "you need c++17 to compile|you need c++14 to compile|"
+     "greater than the maximum required version by cuda|"
+     "less than the minimum required version by cuda|"
+     "requires compiler and library support for the iso c++|are not supported! the nvcc flag",
+     "", ""},
+    {ROLE_CAUSE, CAUSE_HOST_COMPILER_UNSUPPORTED, "unrecognized command",
+     "-std=c++1|-std=c++2|-std=gnu++", ""},
+    {ROLE_HINT, CAUSE_HOST_COMPILER_UNSUPPORTED, "may be abi-incompatible with pytorch", "", ""},
+    /* Only one rank builds an extension, and the others find it missing. */
+    {ROLE_CAUSE, CAUSE_JIT_BUILD_FAILED, "cannot open shared object file", "torch_extensions", ""},
+    {ROLE_CAUSE, CAUSE_MISSING_LIBRARY,
+     "cannot open shared object file|not found in the system path|"
+     "unable to load any of {libcudnn|could not load library lib|"
+     "is not found or cannot be loaded|cannot load mpi library",
+     "", ""},
+    {ROLE_CAUSE, CAUSE_JIT_BUILD_FAILED,
+     "error building extension|ninja: build stopped|error compiling objects for extension|"
+     "ninja is required to load|unable to jit load|cuda_home does not exist|"
+     "cuda_home environment variable is not set|nvcc fatal|ptxas fatal|ld: cannot find -l|"
+     "cppcompileerror|failed to find c compiler|no working c++ compiler|unable to pre-compile|"
+     "command '['ninja'|command '['which', 'c++']|/nvcc: not found|/nvcc: no such file|"
+     "unknown cuda arch",
+     "", ""},
+    {ROLE_CAUSE, CAUSE_JIT_BUILD_FAILED, "fatal error: ",
+     ".h: no such file|.hpp: no such file|.cuh: no such file|.h' file not found|"
+     ": no such file or directory\n",
+     ""},
+    {ROLE_CAUSE, CAUSE_JIT_BUILD_FAILED,
+     "error: command '|calledprocesserror|no such file or directory: '",
+     "gcc'|g++'|c++'|nvcc'|hipcc'|/cc'", ""},
+    {ROLE_CAUSE, CAUSE_JIT_BUILD_FAILED, ": error: |): error ",
+     ".cpp:|.cu(|.cu:|.cuh(|.h(|.hpp:|.hip:", "[e|runtimeerror|nccl warn"},
+    {ROLE_VAGUE, CAUSE_JIT_BUILD_FAILED, "\nfailed: ", ".o\n|.o |.so\n|.so ", ""},
+
+    {ROLE_CAUSE, CAUSE_PORT_IN_USE, "address already in use|eaddrinuse",
+     "server socket|runtimeerror|distnetworkerror|tcpstore|c10d", ""},
+    {ROLE_CAUSE, CAUSE_COLLECTIVE_MISMATCH,
+     "detected mismatch between collectives|op.preamble.length <= op.nbytes|"
+     "ddp expects same model across all ranks|appears not to match sizes of the same param|"
+     "appears not to match strides of the same param|disagreement between rank|"
+     "forward order differs across ranks|collective mismatch|mismatched collective|"
+     "message truncated : receiv|collectives differ in the following",
+     "", ""},
+    {ROLE_CAUSE, CAUSE_NETWORK_INTERFACE,
+     "no socket interface found|no usable listening interface|could not find any interface|"
+     "found no interface|unable to find interface for|unable to find address for|"
+     "call to ibv_modify_qp failed|ibv_modify_qp failed with|no interface found",
+     "", ""},
+    {ROLE_CAUSE, CAUSE_NETWORK_INTERFACE,
+     "no route to host|network is unreachable|connection timed out|"
+     "software caused connection abort|cannot assign requested address",
+     "nccl warn|socketstartconnect|socketpollconnect|gloo|call to connect", "retrying"},
+    {ROLE_CAUSE, CAUSE_NETWORK_INTERFACE, "got completion", "error 12|status=12|retry_exc_err", ""},
+    {ROLE_CAUSE, CAUSE_NETWORK_INTERFACE, "connection refused", "[127.0.1.1]",
+     "client socket|http"},
+    {ROLE_CAUSE, CAUSE_LOSS_SCALE_UNDERFLOW,
+     "loss scale already at minimum|minimum loss scale reached|cannot decrease scale anymore", "",
+     ""},
+    {ROLE_CAUSE, CAUSE_TIME_LIMIT,
+     "due to time limit|job killed: walltime|job killed: cput|term_runlimit|term_cpulimit|"
+     "exceeded hard wallclock time|deadlineexceeded|job exceeded its walltime|"
+     "exceeded its time limit|state: timeout|jobstate=timeout",
+     "", ""},
+    {ROLE_CAUSE, CAUSE_NODE_FAILURE,
+     "due to node failure|node failure on|node_fail|term_host_|requested job die|"
+     "lost communication with a remote daemon|lost communication with its daemon",
+     "", "mail-type"},
+};
+
+const size_t N_RULES_OF_CAUSES = ARRAY_LENGTH(RULES_OF_CAUSES);

@@ -1,0 +1,107 @@
+#include "explain/event.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/error.h"
+
+/* The first of a pair brings about the second's message, and is often reported after it. */
+static const cause_kind EXPLAINS[][2] = {
+    {CAUSE_HOST_COMPILER_UNSUPPORTED, CAUSE_JIT_BUILD_FAILED},
+    {CAUSE_CUDA_TOOLKIT_MISMATCH, CAUSE_JIT_BUILD_FAILED},
+    {CAUSE_DISK_FULL, CAUSE_JIT_BUILD_FAILED},
+    {CAUSE_HOST_OOM, CAUSE_JIT_BUILD_FAILED},
+    {CAUSE_JIT_BUILD_FAILED, CAUSE_MISSING_LIBRARY},
+    {CAUSE_SHM_EXHAUSTED, CAUSE_DISK_FULL},
+    {CAUSE_OPEN_FILES_LIMIT, CAUSE_SHM_EXHAUSTED},
+    {CAUSE_MEMLOCK_LIMIT, CAUSE_HOST_OOM},
+    {CAUSE_GPU_HARDWARE_FAULT, CAUSE_GPU_MEMORY_FAULT},
+    {CAUSE_IOMMU_LOCKUP, CAUSE_GPU_MEMORY_FAULT},
+    {CAUSE_COLLECTIVE_MISMATCH, CAUSE_COLLECTIVE_TIMEOUT},
+    {CAUSE_GPU_HARDWARE_FAULT, CAUSE_COLLECTIVE_TIMEOUT},
+    {CAUSE_IOMMU_LOCKUP, CAUSE_COLLECTIVE_TIMEOUT},
+    {CAUSE_HOST_OOM, CAUSE_COLLECTIVE_TIMEOUT},
+    {CAUSE_NODE_FAILURE, CAUSE_COLLECTIVE_TIMEOUT},
+    {CAUSE_NODE_FAILURE, CAUSE_NETWORK_INTERFACE},
+    {CAUSE_NODE_FAILURE, CAUSE_RENDEZVOUS_FAILED},
+    {CAUSE_PORT_IN_USE, CAUSE_RENDEZVOUS_FAILED},
+    {CAUSE_NETWORK_INTERFACE, CAUSE_RENDEZVOUS_FAILED},
+};
+
+static bool explains(const event *one, const event *other)
+{
+    for (size_t i = 0; one->role == ROLE_CAUSE && i < ARRAY_LENGTH(EXPLAINS); i++) {
+        if (EXPLAINS[i][0] == one->cause && EXPLAINS[i][1] == other->cause)
+            return true;
+    }
+    return false;
+}
+
+/* The scheduler ended the job. That is the root only if nothing had failed by itself. */
+static bool is_eviction(const event *e)
+{
+    return e->role == ROLE_CAUSE && (e->cause == CAUSE_TIME_LIMIT || e->cause == CAUSE_UNKNOWN);
+}
+
+static bool is_exact(const event *e)
+{
+    return e->role == ROLE_CAUSE && e->cause != CAUSE_USER_EXCEPTION && !is_eviction(e);
+}
+
+bool event_displaces(const event *later, const event *earlier)
+{
+    if (is_eviction(later))
+        return earlier->role <= ROLE_ECHO;
+    if (earlier->role == ROLE_SIGNAL)
+        return is_exact(later);
+    if (earlier->role >= ROLE_WAIT)
+        return explains(later, earlier);
+    /* What does not stop when told is killed, and that is not for lack of memory. */
+    if (earlier->role == ROLE_STOPPED && strstr(earlier->said.message, "CANCELLED"))
+        return is_exact(later);
+    if (earlier->role == ROLE_VAGUE && later->role == ROLE_SIGNAL)
+        return later->cause == CAUSE_SHM_EXHAUSTED;
+    if (earlier->role == ROLE_VAGUE && later->role == ROLE_WAIT)
+        return later->rank == earlier->rank;
+    /* A lost peer says more than the exit that it leads to. */
+    if (earlier->role == ROLE_ECHO && later->role <= ROLE_VAGUE)
+        return later->role == ROLE_VAGUE && later->rank != earlier->rank;
+    return later->role > earlier->role;
+}
+
+static int weigh(const event *e)
+{
+    return is_eviction(e) ? 2 * ROLE_EXIT + 1 : 2 * (int)e->role + is_exact(e);
+}
+
+bool event_outweighs(const event *one, const event *other)
+{
+    return weigh(one) > weigh(other) || explains(one, other);
+}
+
+void event_describe(const event *e, finding *out)
+{
+    text who = {0};
+    if (e->rank >= 0)
+        text_format(&who, "rank %d%s", e->rank, *e->host ? " on " : "");
+    text_format(&who, "%s%s", e->host, e->rank >= 0 || *e->host ? ": " : "");
+    const char *meaning = cause_meaning(e->cause);
+    if (e->role == ROLE_ECHO)
+        meaning = "Another rank went away, and these logs do not say why.";
+    error_format(&out->summary, "%s%.*s", text_view(&who), (int)strlen(meaning) - 1, meaning);
+    text_clear(&who);
+    out->cause = e->cause;
+    finding_place(out, e->host, e->rank);
+    error_format(&out->file, "%s", e->log);
+    out->line = e->line;
+    finding_add_evidence(out, "log", "%s:%" PRId64, e->log, e->line);
+    finding_add_evidence(out, "said", "%s", e->said.message);
+    if (*e->from.message)
+        finding_add_evidence(out, "from", "%s", e->from.message);
+    if (e->role == ROLE_SIGNAL && e->cause != CAUSE_NATIVE_CRASH)
+        finding_add_evidence(out, "note", "this is the signal's usual cause; the log has no proof");
+    error_format(&out->fix, "%s",
+                 e->role == ROLE_ECHO ? "add the logs of the other nodes, and their dmesg"
+                                      : cause_fix(e->cause));
+}

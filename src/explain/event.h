@@ -1,0 +1,30 @@
+/* A line that tells of a failure, and which of two such lines is nearer the root. */
+#ifndef MUSTER_EXPLAIN_EVENT_H
+#define MUSTER_EXPLAIN_EVENT_H
+
+#include "diagnose/finding.h"
+#include "diagnose/symptom.h"
+
+/* Zeroed, it is none. */
+typedef struct {
+    rule_role role;
+    cause_kind cause;
+    bool is_exception;
+    const char *log;
+    int64_t line;
+    int rank; /* -1 if unknown */
+    char host[256];
+    muster_error said;
+    muster_error from; /* of an exception: its last frame outside any installed package */
+} event;
+
+/* Within one log the earlier is the root, unless this holds. */
+bool event_displaces(const event *later, const event *earlier);
+
+/* The same for two logs, whose order says nothing. */
+bool event_outweighs(const event *one, const event *other);
+
+/* Fills the zeroed *out. */
+void event_describe(const event *e, finding *out);
+
+#endif

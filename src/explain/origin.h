@@ -1,0 +1,23 @@
+/* Who wrote a line, as told by what launchers, schedulers and loggers put before it. */
+#ifndef MUSTER_EXPLAIN_ORIGIN_H
+#define MUSTER_EXPLAIN_ORIGIN_H
+
+#include <stddef.h>
+
+/* The pointers are into the line. */
+typedef struct {
+    const char *message; /* after the prefixes, any progress bar, and blanks */
+    size_t n_bytes;      /* without blanks at the end */
+    size_t indent;       /* the blanks just before the message */
+    int rank;            /* -1 if unknown */
+    const char *host;
+    size_t n_host_bytes; /* 0 if unknown */
+} origin;
+
+/* The line is terminated. */
+origin origin_of(const char *line, size_t n_bytes);
+
+/* Adds the rank and the host that the message itself names, if the prefixes did not. */
+void origin_complete(origin *o);
+
+#endif
