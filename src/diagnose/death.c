@@ -177,8 +177,7 @@ static void explain_exception(const inquest *q, finding *out)
         text_add(&out->details, "\n");
     out->cause = CAUSE_USER_EXCEPTION;
     cause_kind cause = symptom_cause(exception);
-    /* All that newer torch says of a failed write, and only the traceback shows that it is one. */
-    if (strstr(exception, "iostream error") && strstr(q->d->traceback, ", in _save\n"))
+    if (symptom_is_failed_save(exception, strstr(q->d->traceback, ", in _save\n")))
         cause = CAUSE_DISK_FULL;
     if (strstr(exception, "DataLoader worker (pid"))
         explain_worker(q, out);

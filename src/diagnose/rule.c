@@ -29,8 +29,8 @@ static const rule LOOK_ALIKES[] = {
      "\nncclsystemerror: system call|\nncclinternalerror: internal check failed.\n|"
      "\nncclinvalidusage: this usually",
      "", ""},
-    {ROLE_RESTART, CAUSE_UNKNOWN, "will restart worker group|restarting worker group|starting all ranks again",
-     "", ""},
+    {ROLE_RESTART, CAUSE_UNKNOWN,
+     "will restart worker group|restarting worker group|starting all ranks again", "", ""},
     /* Garbage that a broken collective left was taken for a size. */
     {ROLE_WAIT, CAUSE_COLLECTIVE_TIMEOUT, "tried to allocate more than 1eb", "", ""},
 };
@@ -73,11 +73,13 @@ static const rule SEQUELS[] = {
     {ROLE_SIGNAL, CAUSE_HOST_OOM, " killed  |: killed\n", ": line |srun: error|]+|]-", ""},
     {ROLE_SIGNAL, CAUSE_SHM_EXHAUSTED,
      "exitcode: -7)|exitcode  : -7 |return code = -7\n|exit code 135|exit code -7|with code -7.|"
-     "signal 7 (|signal sigbus|signals.sigbus|bus error",
+     "signal 7 (|signal sigbus|signals.sigbus|: bus error|\nbus error|bus error  |"
+     "bus error (core",
      "", "pcie|aer:"},
     {ROLE_SIGNAL, CAUSE_NATIVE_CRASH,
      "exitcode: -11)|exitcode  : -11 |return code = -11\n|exit code 139|with code -11.|"
-     "signal 11 (|signal sigsegv|signals.sigsegv|segmentation fault|floating point exception|"
+     "signal 11 (|signal sigsegv|signals.sigsegv|: segmentation fault|\nsegmentation fault|"
+     "segmentation fault  |segmentation fault (core|floating point exception (core|"
      "double free or corruption|: segfault at ",
      "", ""},
     {ROLE_STOPPED, CAUSE_UNKNOWN,
@@ -98,19 +100,19 @@ static const rule SEQUELS[] = {
      "exited with non-zero status|non-zero exit code|exited on signal|mpi_abort was invoked|"
      "bad termination of one of your|terminated with code|processexitedexception|"
      "processraisedexception|subprocess-exited-with-error|failed building wheel|\nerror: rank |"
-     "srun: error:|sbatch: error:|\nmake: ***",
+     "srun: error: unable to|job submission failed|\nmake: ***",
      "", "exit code 0"},
     {ROLE_EXIT, CAUSE_UNKNOWN, "calledprocesserror", "torchrun|deepspeed|--local_rank|bin/python",
      ""},
     {ROLE_VAGUE, CAUSE_UNKNOWN,
      "nccl error|rccl error|ncclunhandledcudaerror|ncclinternalerror|ncclsystemerror|"
      "cuda error:|hip error:|cublas_status_|cudnn_status_|cuda unknown error|distbackenderror|"
-     "no gpus found|no cuda gpus are available|no hip gpus are available|found no nvidia driver|"
-     "no gpu resources available|doesn't support bf16/gpu|no supported gpu backend|"
-     "torch.cuda.is_available() is false|cuda driver initialization failed|"
-     ") exited unexpectedly|thread exited unexpectedly|terminate called|fatal python error|"
-     "hw exception by gpu|soft lockup|hard lockup|kernel panic|self-detected stall|"
-     "undefined symbol:|has no attribute 'ds_opt_adam'",
+     "no gpus found|not implemented for 'half'|no cuda gpus are available|"
+     "no hip gpus are available|found no nvidia driver|no gpu resources available|"
+     "doesn't support bf16/gpu|no supported gpu backend|torch.cuda.is_available() is false|"
+     "cuda driver initialization failed|) exited unexpectedly|thread exited unexpectedly|"
+     "terminate called|fatal python error|hw exception by gpu|soft lockup|hard lockup|"
+     "kernel panic|self-detected stall|undefined symbol:|has no attribute 'ds_opt_adam'",
      "", "device-side assert|nmi watchdog: enabled"},
 
     {ROLE_RECOVERY, CAUSE_UNKNOWN,
@@ -129,8 +131,8 @@ static const rule SEQUELS[] = {
      "command not found|permission denied|\npanic:",
      "error: |error]|error -|- error|\nerror|fatal|critical|: command not found|"
      ": permission denied",
-     "_error|error: 0|error: none|mean error|val error|test error|squared error|absolute error|"
-     "relative error"},
+     "acpi |_error|error: 0|error: none|mean error|val error|test error|squared error|"
+     "absolute error|relative error"},
     {ROLE_PROGRESS, CAUSE_UNKNOWN,
      "loss:|loss=|loss |loss'|loss\"|samples/s|tokens/s|samplespersec",
      "0.|1.|2.|3.|4.|5.|6.|7.|8.|9.", "overflow|error"},

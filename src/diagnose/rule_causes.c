@@ -54,7 +54,7 @@ const rule RULES_OF_CAUSES[] = {
     {ROLE_CAUSE, CAUSE_INVALID_DEVICE_ORDINAL,
      "invalid device ordinal|cudaerrorinvaliddevice\n|hiperrorinvaliddevice\n|"
      "cuda_error_invalid_device\n|invalid device id|device >= 0 && device < num_gpus|"
-     "but your machine only has|invalid device argument",
+     "but your machine only has",
      "", ""},
     {ROLE_CAUSE, CAUSE_INVALID_DEVICE_ORDINAL, "is out of range", "device_id cuda:", ""},
     {ROLE_CAUSE, CAUSE_GPU_ARCH_UNSUPPORTED,
@@ -67,12 +67,13 @@ const rule RULES_OF_CAUSES[] = {
     {ROLE_CAUSE, CAUSE_GPU_ARCH_UNSUPPORTED, "tensilelibrary", "for gpu arch|illegal seek", ""},
     {ROLE_HINT, CAUSE_GPU_ARCH_UNSUPPORTED,
      "is not compatible with the current pytorch installation|"
-     "pytorch no longer supports this gpu|cuda capability supported by this",
+     "pytorch no longer supports this gpu|cuda capability supported by this|"
+     "which is of compute capability|which is of cuda capability",
      "", ""},
     {ROLE_HINT, CAUSE_DRIVER_TOO_OLD,
      "driver on your system is too old|driver version is insufficient|"
      "forward compatibility was attempted|unsupported display driver / cuda driver",
-     "warning|warn ", ""},
+     "warning", ""},
     {ROLE_CAUSE, CAUSE_DRIVER_TOO_OLD,
      "driver on your system is too old|driver version is insufficient|"
      "cudaerrorinsufficientdriver|forward compatibility was attempted|"
@@ -121,9 +122,10 @@ const rule RULES_OF_CAUSES[] = {
      "srun:|state|0:125", ""},
 
     {ROLE_CAUSE, CAUSE_ILLEGAL_INSTRUCTION,
-     "illegal instruction|(sigill)|signal sigill|signals.sigill|by sigill|trap invalid opcode|"
-     "exitcode: -4)|exitcode  : -4 |return code = -4\n|exit code 132|exit status 132|"
-     "exit code -4|with code -4.|signal 4 (",
+     ": illegal instruction|\nillegal instruction|illegal instruction  |"
+     "illegal instruction (core|(illegal instruction|(sigill)|signal sigill|signals.sigill|"
+     "by sigill|trap invalid opcode|exitcode: -4)|exitcode  : -4 |return code = -4\n|"
+     "exit code 132|exit status 132|exit code -4|with code -4.|signal 4 (",
      "", "warp|cuda error|hip error"},
     {ROLE_CAUSE, CAUSE_LIBC_TOO_OLD, "glibc_2|glibcxx_3|cxxabi_1",
      "' not found|not defined in file|\" not found|’ not found", ""},
@@ -165,7 +167,7 @@ const rule RULES_OF_CAUSES[] = {
      "cuda_home environment variable is not set|nvcc fatal|ptxas fatal|ld: cannot find -l|"
      "cppcompileerror|failed to find c compiler|no working c++ compiler|unable to pre-compile|"
      "command '['ninja'|command '['which', 'c++']|/nvcc: not found|/nvcc: no such file|"
-     "unknown cuda arch",
+     "unknown cuda arch|cuda was not found on the system",
      "", ""},
     {ROLE_CAUSE, CAUSE_JIT_BUILD_FAILED, "fatal error: ",
      ".h: no such file|.hpp: no such file|.cuh: no such file|.h' file not found|"
@@ -197,19 +199,21 @@ const rule RULES_OF_CAUSES[] = {
      "software caused connection abort|cannot assign requested address",
      "nccl warn|socketstartconnect|socketpollconnect|gloo|call to connect", "retrying"},
     {ROLE_CAUSE, CAUSE_NETWORK_INTERFACE, "got completion", "error 12|status=12|retry_exc_err", ""},
-    {ROLE_CAUSE, CAUSE_NETWORK_INTERFACE, "connection refused", "[127.0.1.1]",
-     "client socket|http"},
+    /* Loopback or Docker's bridge; but on one node, a peer that has gone looks the same. */
+    {ROLE_WAIT, CAUSE_NETWORK_INTERFACE, "connection refused",
+     "[127.0.1.1]|connect to 172.17.0.|connect to 127.0.", "client socket|http"},
     {ROLE_CAUSE, CAUSE_LOSS_SCALE_UNDERFLOW,
      "loss scale already at minimum|minimum loss scale reached|cannot decrease scale anymore", "",
      ""},
     {ROLE_CAUSE, CAUSE_TIME_LIMIT,
      "due to time limit|job killed: walltime|job killed: cput|term_runlimit|term_cpulimit|"
-     "exceeded hard wallclock time|deadlineexceeded|job exceeded its walltime|"
+     "exceeded hard wallclock time|reason: deadlineexceeded|job exceeded its walltime|"
      "exceeded its time limit|state: timeout|jobstate=timeout",
      "", ""},
     {ROLE_CAUSE, CAUSE_NODE_FAILURE,
-     "due to node failure|node failure on|node_fail|term_host_|requested job die|"
-     "lost communication with a remote daemon|lost communication with its daemon",
+     "due to node failure|node failure on|node_fail |node_fail,|node_fail\n|term_host_|"
+     "requested job die|lost communication with a remote daemon|"
+     "lost communication with its daemon",
      "", "mail-type"},
 };
 

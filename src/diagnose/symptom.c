@@ -11,7 +11,8 @@
 #include "base/error.h"
 
 enum {
-    HASH_BITS = 14,
+    HASH_BITS = 16,
+    PADDING_BYTES = 16, /* which the last hashes of a line read */
     LAST_LINES = 12,
 };
 
@@ -23,7 +24,7 @@ typedef struct {
 
 /* A message in lower case, between two newlines. */
 typedef struct {
-    char bytes[SYMPTOM_MAX_BYTES + 2 + sizeof(uint64_t)];
+    char bytes[SYMPTOM_MAX_BYTES + 2 + PADDING_BYTES];
     size_t n_bytes;
 } folded;
 
@@ -32,9 +33,10 @@ static uint16_t chains[1 << HASH_BITS];
 
 static size_t hash(const char *at)
 {
-    uint32_t head;
-    memcpy(&head, at, sizeof head);
-    return (head * 0x9E3779B1U + (uint8_t)at[4] * 0x85EBCA6BU) >> (32 - HASH_BITS);
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    /* The factor's low zeros drop the three later bytes, which are the word's high ones. */
+    return word * (0x9E3779B97FULL << 24) >> (64 - HASH_BITS);
 }
 
 static void index_rules(void)
@@ -44,21 +46,27 @@ static void index_rules(void)
         for (const char *at = rule_at(i)->any; *at; at += *at == '|') {
             size_t n_bytes = strcspn(at, "|");
             assert(n_bytes >= RULE_MIN_PHRASE_BYTES && n_phrases < RULE_MAX_PHRASES);
-            phrases[n_phrases] = (phrase){at, (uint16_t)n_bytes, i, chains[hash(at)]};
-            chains[hash(at)] = n_phrases++;
+            char head[sizeof(uint64_t)] = {0};
+            memcpy(head, at, RULE_MIN_PHRASE_BYTES);
+            phrases[n_phrases] = (phrase){at, (uint16_t)n_bytes, i, chains[hash(head)]};
+            chains[hash(head)] = n_phrases++;
             at += n_bytes;
         }
     }
 }
 
-static void fold(const char *restrict message, size_t n_bytes, folded *restrict out)
+static void fold(const char *message, size_t n_bytes, folded *out)
 {
     n_bytes = n_bytes < SYMPTOM_MAX_BYTES ? n_bytes : SYMPTOM_MAX_BYTES;
-    for (size_t i = 0; i < n_bytes; i++)
-        out->bytes[i + 1] = (char)(message[i] + ((uint8_t)(message[i] - 'A') < 26 ? 32 : 0));
+    char *lower = memcpy(out->bytes + 1, message, n_bytes);
+    memset(lower + n_bytes, 0, 1 + PADDING_BYTES);
+    /* Whole blocks, which the compiler makes vectors of. */
+    for (char *block = lower; block < lower + n_bytes; block += PADDING_BYTES) {
+        for (int i = 0; i < PADDING_BYTES; i++)
+            block[i] = (char)(block[i] + ((uint8_t)(block[i] - 'A') < 26 ? 32 : 0));
+    }
     out->bytes[0] = out->bytes[n_bytes + 1] = '\n';
     out->n_bytes = n_bytes + 2;
-    out->bytes[out->n_bytes] = '\0';
 }
 
 static bool has_any(const folded *line, const char *list)
@@ -77,11 +85,24 @@ static bool has_any(const folded *line, const char *list)
     return false;
 }
 
+/* The first place from `i` on where a phrase may start. Four are tried with one branch. */
+static size_t skip_plain(const folded *line, size_t i)
+{
+    for (const char *b = line->bytes; i < line->n_bytes; i += 4) {
+        if (chains[hash(b + i)] | chains[hash(b + i + 1)] | chains[hash(b + i + 2)] |
+            chains[hash(b + i + 3)])
+            break;
+    }
+    while (i < line->n_bytes && !chains[hash(line->bytes + i)])
+        i++;
+    return i;
+}
+
 static const rule *first_fit(const folded *line)
 {
     bool is_tried[RULE_MAX_COUNT] = {false};
     size_t best = RULE_MAX_COUNT;
-    for (size_t i = 0; i + RULE_MIN_PHRASE_BYTES <= line->n_bytes; i++) {
+    for (size_t i = 0; (i = skip_plain(line, i)) < line->n_bytes; i++) {
         const char *at = line->bytes + i;
         for (size_t k = chains[hash(at)]; k; k = phrases[k].next) {
             const phrase *p = &phrases[k];
@@ -139,6 +160,11 @@ bool symptom_is_secondary(const char *exception)
 {
     rule_role role = symptom_find(exception, strlen(exception), true).role;
     return role == ROLE_ECHO || role == ROLE_WAIT;
+}
+
+bool symptom_is_failed_save(const char *exception, bool is_in_save)
+{
+    return is_in_save && strstr(exception, "iostream error");
 }
 
 cause_kind symptom_search(const char *output, bool takes_hints, muster_error *said)

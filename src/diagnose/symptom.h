@@ -26,6 +26,10 @@ cause_kind symptom_cause(const char *exception);
 /* Whether it only says that another rank has gone, or never came. */
 bool symptom_is_secondary(const char *exception);
 
+/* "iostream error" is all that newer torch says of a failed write: only the frames show that it is.
+ */
+bool symptom_is_failed_save(const char *exception, bool is_in_save);
+
 /* The cause that the last lines of a process's output name, with the line in *said. Hints count if
  * the process is known to have failed of something vague. */
 cause_kind symptom_search(const char *output, bool takes_hints, muster_error *said);

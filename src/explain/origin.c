@@ -7,43 +7,53 @@
 #include "base/array.h"
 
 enum {
-    MAX_PREFIXES = 8
+    MAX_PREFIXES = 8,
+    MAX_RANK_DIGITS = 7,
 };
 
-/* In a form, R is the rank, H the host, # any number, @ a word of letters, ~ any blanks, and * all
- * up to the next character of the form. */
-static const char *const BRACKETED[] = {
-    "[rankR]:",         /* torch */
-    "[rank R]",         /* muster */
-    "[rank: R]",        /* Lightning */
+typedef struct {
+    const char *rank, *host, *host_end;
+} names;
+
+/* In a form, $ is the rank, & the host, # any number, @ a word of letters, ~ any blanks, and * all
+ * up to the next character of the form. Forms are grouped by how they start, which saves time. */
+static const char *const BRACKETED_WORDS[] = {
+    "[rank$]:",         /* torch */
+    "[rank $]",         /* muster */
+    "[rank: $]",        /* Lightning */
     "[default#]:",      /* torchrun --tee, whose number is the local rank */
-    "[#,R]<std@>:",     /* Open MPI */
-    "[R] ",             /* MPICH */
-    "[H:#] ",           /* Open MPI's own messages */
-    "[#-#-#*]",         /* a date */
-    "[#:#:#*]",         /* a time */
-    "[~#.#]",           /* dmesg */
+    "[&:#] ",           /* Open MPI's own messages */
     "[@ @ ~# #:#:# #]", /* dmesg -T */
-    "[pod/H/*]",        /* kubectl --prefix */
+    "[ ~#.#]",          /* dmesg */
+    "[pod/&/*]",        /* kubectl --prefix */
 };
-static const char *const NUMBERED[] = {
-    "R: ", /* srun --label */
+static const char *const BRACKETED_NUMBERS[] = {
+    "[#-#-#*]",     /* a date */
+    "[#,$]<std@>:", /* Open MPI */
+    "[$] ",         /* MPICH */
+    "[#:#:*]",      /* a time */
+    "[#.#]",        /* dmesg */
+};
+static const char *const NUMBERS[] = {
+    "$: ", /* srun --label */
     "#-#-#T* ",     "#-#-# #:#:#,# ", "#-#-# #:#:#.# ",
     "#-#-# #:#:# ", "#:#:# ",         "#.#.#.#: ", /* pdsh, by address */
 };
-static const char *const WORDED[] = {
-    "(@ pid=#, ip=H)",
-    "(@ pid=#)",            /* Ray */
-    "@ ~# #:#:# H kernel:", /* syslog */
-    "H: ",                  /* pdsh */
-    "H:#:# [#] ",           /* NCCL */
+static const char *const SMALL_LETTERS[] = {
+    "&: ",        /* pdsh */
+    "&:#:# [#] ", /* NCCL */
+};
+static const char *const OTHERS[] = {
+    "(@ pid=#, ip=&)", "(@ pid=#)", /* Ray */
+    "@ ~# #:#:# & kernel:",         /* syslog */
 };
 static const char *const IN_MESSAGES[] = {
-    "srun: error: Node failure on H",
-    "srun: error: H: task",
-    "error[*]: rank R on H",
-    "error: rank R on H",
-    "*[Rank R]",
+    "srun: error: Node failure on &",
+    "srun: error: &: task",
+    "error[*]: rank $ on &",
+    "error: rank $ on &",
+    "[Rank $]",
+    "@ noticed that process rank $ with PID # on node &",
 };
 
 static bool is_digit(char c)
@@ -79,12 +89,12 @@ static const char *skip_host(const char *start)
         has_digit |= is_digit(*at);
     static const char *const PROGRAMS[] = {"python", "collect2", "cc1", "lib", "x86"};
     for (size_t i = 0; has_digit && i < ARRAY_LENGTH(PROGRAMS); i++)
-        has_digit = strncmp(start, PROGRAMS[i], strlen(PROGRAMS[i])) != 0;
+        has_digit = *start != *PROGRAMS[i] || strncmp(start, PROGRAMS[i], strlen(PROGRAMS[i])) != 0;
     return has_digit || (at - start == 9 && memcmp(start, "localhost", 9) == 0) ? at : start;
 }
 
-/* Returns the end of one part of a form, or NULL. */
-static const char *match_part(const char *form, const char *at, origin *o)
+/* Returns the end of one field of a form, or NULL. */
+static const char *match_field(const char *form, const char *at, names *out)
 {
     const char *end;
     switch (*form) {
@@ -95,44 +105,50 @@ static const char *match_part(const char *form, const char *at, origin *o)
     case '@':
         end = skip_word(at);
         break;
-    case '#':
-        end = skip_digits(at);
-        break;
-    case 'R':
-        end = skip_digits(at);
-        if (end == at || end - at > 7)
-            return NULL;
-        o->rank = (int)strtol(at, NULL, 10);
-        break;
-    case 'H':
-        end = skip_host(at);
-        o->host = at;
-        o->n_host_bytes = (size_t)(end - at);
+    case '&':
+        out->host = at;
+        out->host_end = end = skip_host(at);
         break;
     default:
-        /* A line with nothing after its prefix lacks the blank. */
-        if (*form == ' ' && !*at && !form[1])
-            return at;
-        return *at == *form ? at + 1 : NULL;
+        out->rank = *form == '$' ? at : out->rank;
+        end = skip_digits(at);
+        if (*form == '$' && end - at > MAX_RANK_DIGITS)
+            return NULL;
     }
     return end > at ? end : NULL;
+}
+
+static const char *match(const char *form, const char *at, names *out)
+{
+    static const bool IS_FIELD[256] = {
+        ['$'] = true, ['&'] = true, ['#'] = true, ['@'] = true, ['~'] = true, ['*'] = true};
+    for (; *form && at; form++) {
+        if (IS_FIELD[(unsigned char)*form])
+            at = match_field(form, at, out);
+        else if (*at == *form)
+            at++;
+        else /* A line with nothing after its prefix lacks the blank. */
+            return *form == ' ' && !*at && !form[1] ? at : NULL;
+    }
+    return at;
 }
 
 /* Moves past the first of the forms that the message starts with. */
 static bool strip(const char *const *forms, size_t n_forms, origin *o)
 {
     for (size_t i = 0; i < n_forms; i++) {
-        origin found = *o;
-        for (const char *form = forms[i]; *form && found.message; form++) {
-            /* "[Rank" is a word, and not a number to read. */
-            bool is_literal = *form == 'R' && form[1] == 'a' && *found.message == 'R';
-            found.message =
-                is_literal ? found.message + 1 : match_part(form, found.message, &found);
+        names found = {0};
+        const char *end = match(forms[i], o->message, &found);
+        if (!end)
+            continue;
+        o->message = end;
+        if (found.rank)
+            o->rank = (int)strtol(found.rank, NULL, 10);
+        if (found.host) {
+            o->host = found.host;
+            o->n_host_bytes = (size_t)(found.host_end - found.host);
         }
-        if (found.message) {
-            *o = found;
-            return true;
-        }
+        return true;
     }
     return false;
 }
@@ -150,11 +166,15 @@ static bool strip_bar(origin *o)
 
 static bool strip_prefix(origin *o)
 {
+    if (*o->message == '[' && is_digit(o->message[1]))
+        return strip(BRACKETED_NUMBERS, ARRAY_LENGTH(BRACKETED_NUMBERS), o);
     if (*o->message == '[')
-        return strip(BRACKETED, ARRAY_LENGTH(BRACKETED), o);
+        return strip(BRACKETED_WORDS, ARRAY_LENGTH(BRACKETED_WORDS), o);
     if (is_digit(*o->message))
-        return strip(NUMBERED, ARRAY_LENGTH(NUMBERED), o);
-    return strip(WORDED, ARRAY_LENGTH(WORDED), o);
+        return strip(NUMBERS, ARRAY_LENGTH(NUMBERS), o);
+    if (*o->message >= 'a' && *o->message <= 'z')
+        return strip(SMALL_LETTERS, ARRAY_LENGTH(SMALL_LETTERS), o);
+    return strip(OTHERS, ARRAY_LENGTH(OTHERS), o);
 }
 
 origin origin_of(const char *line, size_t n_bytes)

@@ -29,8 +29,10 @@ typedef struct {
     size_t frame_indent;
     muster_error from;
     int from_rank;
-    bool is_ignored; /* the next exception is one that Python survives */
-    bool is_chained; /* the next exception follows from the root */
+    bool is_in_save;   /* the last frame is torch.save's */
+    bool is_in_thread; /* the next exception ends only a thread */
+    bool is_ignored;   /* the next exception is one that Python survives */
+    bool is_chained;   /* the next exception follows from the root */
 
     char listed_host[256]; /* in torchrun's list of failures */
     bool is_in_root_cause;
@@ -67,6 +69,7 @@ static void note_frame(tale *t, const origin *o)
     const char *path = o->message + strlen("File \""), *end = strstr(path, "\", line ");
     t->is_in_frames = true;
     t->frame_indent = o->indent;
+    t->is_in_save = strstr(path, ", in _save");
     if (o->rank != t->from_rank)
         t->from.message[0] = '\0';
     t->from_rank = o->rank;
@@ -87,6 +90,8 @@ static bool follow_traceback(tale *t, const origin *o)
         t->root_at = t->is_chained ? t->root_at : -MESSAGE_LINES;
     } else if (starts(o->message, "Exception ignored") || starts(o->message, "--- Logging error")) {
         t->is_ignored = true;
+    } else if (starts(o->message, "Exception in thread")) {
+        t->is_in_thread = true;
     } else if (starts(o->message, "During handling of the above") ||
                starts(o->message, "The above exception was the direct")) {
         t->is_chained = t->root.is_exception && t->n_lines - t->root_at <= MESSAGE_LINES;
@@ -218,12 +223,16 @@ static void read_line(void *context, const char *line, size_t n_bytes, int64_t n
     symptom s = symptom_find(o.message, o.n_bytes, is_raised);
     if (read_finding(o.message))
         s = (symptom){ROLE_CAUSE, read_finding(o.message)};
+    else if (is_raised && symptom_is_failed_save(o.message, t->is_in_save))
+        s = (symptom){ROLE_CAUSE, CAUSE_DISK_FULL};
     else if (is_raised && s.role < ROLE_STOPPED)
         s = (symptom){ROLE_CAUSE, CAUSE_USER_EXCEPTION};
     if (!(is_raised && t->is_ignored))
         note_symptom(t, &o, s, is_raised, number);
     if (is_raised) {
-        t->is_ignored = t->is_chained = false;
+        if (t->is_in_thread && t->root_at == t->n_lines && s.cause == CAUSE_USER_EXCEPTION)
+            t->n_steps = STEPS_TO_SURVIVE;
+        t->is_ignored = t->is_chained = t->is_in_thread = false;
         t->from.message[0] = '\0';
     }
 }

@@ -132,7 +132,8 @@ TEST(an_abort_is_explained_by_its_caller_and_its_last_words)
 TEST(a_cause_is_found_in_what_a_rank_printed_last)
 {
     death d = {.wait_status = W_EXITCODE(127, 0)};
-    d.last_words = "a: error while loading shared libraries: b.so: cannot open shared object file\n";
+    d.last_words =
+        "a: error while loading shared libraries: b.so: cannot open shared object file\n";
     ASSERT_REPORT(d, "[missing-library]: rank 5 on nid2 exited with status 127\n  said a: error");
     d.wait_status = SIGABRT;
     ASSERT_REPORT(d, "[missing-library]: rank 5 on nid2 aborted");

@@ -83,7 +83,8 @@ TEST(a_message_is_found_anywhere_in_a_long_line)
 
 TEST(colours_and_controls_are_left_out)
 {
-    static const char LOG[] = "a\rb\r\n\0\0\033]0;title\a\033[1;31mKeyError\033[0m: \xC2\x9B\xFF\r\n";
+    static const char LOG[] =
+        "a\rb\r\n\0\0\033]0;title\a\033[1;31mKeyError\033[0m: \xC2\x9B\xFF\r\n";
     story s = {0};
     text report = {0};
     assert_int_equal(add_log(&s, LOG, sizeof LOG - 1, "a\033b"), 0);
