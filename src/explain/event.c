@@ -63,7 +63,11 @@ bool event_displaces(const event *later, const event *earlier)
     if (earlier->role == ROLE_VAGUE && later->role == ROLE_SIGNAL)
         return later->cause == CAUSE_SHM_EXHAUSTED;
     if (earlier->role == ROLE_VAGUE && later->role == ROLE_WAIT)
-        return later->rank == earlier->rank;
+        return earlier->rank < 0 || later->rank == earlier->rank;
+    /* A rank that has failed often raises again as it cleans up. */
+    if (earlier->role == ROLE_VAGUE && earlier->is_exception &&
+        later->cause == CAUSE_USER_EXCEPTION)
+        return later->rank != earlier->rank;
     /* A lost peer says more than the exit that it leads to. */
     if (earlier->role == ROLE_ECHO && later->role <= ROLE_VAGUE)
         return later->role == ROLE_VAGUE && later->rank != earlier->rank;

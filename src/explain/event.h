@@ -12,7 +12,7 @@ typedef struct {
     bool is_exception;
     const char *log;
     int64_t line;
-    int rank; /* -1 if unknown */
+    int rank, task; /* -1 if unknown */
     char host[256];
     muster_error said;
     muster_error from; /* of an exception: its last frame outside any installed package */

@@ -30,7 +30,7 @@ typedef struct {
     code literals, distances;
     uint8_t out[OUT_BYTES];
     size_t n_out, n_passed;
-    uint32_t crc, crc_table[256];
+    uint32_t crc, crc_tables[8][256]; /* [k]: of a byte that k more follow */
     gunzip_sink *sink;
     void *context;
 } inflater;
@@ -51,10 +51,34 @@ static uint32_t take(inflater *z, int n_bits)
     return value;
 }
 
+static void make_crc_tables(inflater *z)
+{
+    for (uint32_t i = 0; i < 256; i++) {
+        uint32_t crc = i;
+        for (int bit = 0; bit < 64; bit++) {
+            crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320U : 0);
+            z->crc_tables[bit / 8][i] = crc;
+        }
+    }
+}
+
+static void add_to_crc(inflater *z, const uint8_t *bytes, size_t n_bytes)
+{
+    uint32_t crc = z->crc;
+    for (; n_bytes >= 8; bytes += 8, n_bytes -= 8) {
+        uint64_t before = crc;
+        crc = 0;
+        for (int k = 0; k < 8; k++)
+            crc ^= z->crc_tables[7 - k][(bytes[k] ^ before >> 8 * k) & 255];
+    }
+    for (size_t i = 0; i < n_bytes; i++)
+        crc = z->crc_tables[0][(crc ^ bytes[i]) & 255] ^ crc >> 8;
+    z->crc = crc;
+}
+
 static void flush(inflater *z)
 {
-    for (size_t i = z->n_passed; i < z->n_out; i++)
-        z->crc = z->crc_table[(z->crc ^ z->out[i]) & 255] ^ z->crc >> 8;
+    add_to_crc(z, z->out + z->n_passed, z->n_out - z->n_passed);
     z->sink(z->context, (const char *)z->out + z->n_passed, z->n_out - z->n_passed);
     if (z->n_out > WINDOW_BYTES) {
         memmove(z->out, z->out + z->n_out - WINDOW_BYTES, WINDOW_BYTES);
@@ -237,12 +261,7 @@ int gunzip(FILE *in, gunzip_sink *sink, void *context, muster_error *err)
     z->in = in;
     z->sink = sink;
     z->context = context;
-    for (uint32_t i = 0; i < 256; i++) {
-        uint32_t crc = i;
-        for (int bit = 0; bit < 8; bit++)
-            crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320U : 0);
-        z->crc_table[i] = crc;
-    }
+    make_crc_tables(z);
     read_member(z);
     /* Zeros may pad the end. */
     while (!z->is_broken && peek(z, 16) != 0) {

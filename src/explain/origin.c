@@ -80,17 +80,40 @@ static const char *skip_word(const char *at)
     return at;
 }
 
-/* A program's name comes before a colon too, so a host's must have a digit, or be localhost. */
-static const char *skip_host(const char *start)
+static const char *skip_host(const char *at)
 {
-    const char *at = start;
-    bool has_digit = false;
-    for (; is_digit(*at) || (*at >= 'a' && *at <= 'z') || *at == '-' || *at == '.'; at++)
-        has_digit |= is_digit(*at);
-    static const char *const PROGRAMS[] = {"python", "collect2", "cc1", "lib", "x86"};
-    for (size_t i = 0; has_digit && i < ARRAY_LENGTH(PROGRAMS); i++)
-        has_digit = *start != *PROGRAMS[i] || strncmp(start, PROGRAMS[i], strlen(PROGRAMS[i])) != 0;
-    return has_digit || (at - start == 9 && memcmp(start, "localhost", 9) == 0) ? at : start;
+    while (is_digit(*at) || (*at >= 'a' && *at <= 'z') || *at == '-' || *at == '.')
+        at++;
+    return at;
+}
+
+static bool starts_with_any(const char *string, const char *const *starts, size_t n_starts)
+{
+    for (size_t i = 0; i < n_starts; i++) {
+        if (*string == *starts[i] && strncmp(string, starts[i], strlen(starts[i])) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Programs put their names before a colon too. A host's has a digit, or else is followed by what
+ * only starts a line. */
+static bool is_host_label(const char *name, const char *end)
+{
+    static const char *const PROGRAMS[] = {"python", "collect2", "cc1",    "lib",
+                                           "x86",    "error",    "warning"};
+    static const char *const OPENINGS[] = {"Traceback", "  ", "[rank", "[20"};
+    if (starts_with_any(name, PROGRAMS, ARRAY_LENGTH(PROGRAMS)))
+        return false;
+    for (const char *at = name; at < end; at++) {
+        if (is_digit(*at))
+            return true;
+    }
+    const char *rest = end + 2, *word_end = rest;
+    while (is_letter(*word_end) || *word_end == '.')
+        word_end++;
+    return starts_with_any(rest, OPENINGS, ARRAY_LENGTH(OPENINGS)) ||
+           (word_end - rest > 5 && memcmp(word_end - 5, "Error", 5) == 0);
 }
 
 /* Returns the end of one field of a form, or NULL. */
@@ -108,6 +131,8 @@ static const char *match_field(const char *form, const char *at, names *out)
     case '&':
         out->host = at;
         out->host_end = end = skip_host(at);
+        if (strcmp(form, "&: ") == 0 && end[0] == ':' && end[1] == ' ' && !is_host_label(at, end))
+            return NULL;
         break;
     default:
         out->rank = *form == '$' ? at : out->rank;
@@ -144,6 +169,8 @@ static bool strip(const char *const *forms, size_t n_forms, origin *o)
         o->message = end;
         if (found.rank)
             o->rank = (int)strtol(found.rank, NULL, 10);
+        if (found.rank && *forms[i] == '$')
+            o->task = o->rank;
         if (found.host) {
             o->host = found.host;
             o->n_host_bytes = (size_t)(found.host_end - found.host);
@@ -179,7 +206,7 @@ static bool strip_prefix(origin *o)
 
 origin origin_of(const char *line, size_t n_bytes)
 {
-    origin o = {.message = line, .rank = -1};
+    origin o = {.message = line, .rank = -1, .task = -1};
     for (int i = 0;; i++) {
         for (o.indent = 0; *o.message == ' '; o.message++)
             o.indent++;

@@ -10,6 +10,7 @@ typedef struct {
     size_t n_bytes;      /* without blanks at the end */
     size_t indent;       /* the blanks just before the message */
     int rank;            /* -1 if unknown */
+    int task;            /* srun's, likewise */
     const char *host;
     size_t n_host_bytes; /* 0 if unknown */
 } origin;

@@ -93,6 +93,7 @@ static bool follow_traceback(tale *t, const origin *o)
     } else if (starts(o->message, "Exception in thread")) {
         t->is_in_thread = true;
     } else if (starts(o->message, "During handling of the above") ||
+               starts(o->message, "Original Traceback") ||
                starts(o->message, "The above exception was the direct")) {
         t->is_chained = t->root.is_exception && t->n_lines - t->root_at <= MESSAGE_LINES;
     } else {
@@ -120,6 +121,23 @@ static void follow_listing(tale *t, const origin *o)
     t->is_in_root_cause = false;
 }
 
+/* So does srun, as in "srun: error: HOST: tasks 0,2-5: Aborted". */
+static void follow_tasks(tale *t, origin o)
+{
+    const char *list = starts(o.message, "srun: error: ") ? strstr(o.message, ": task") : NULL;
+    if (!list || *t->root.host || t->root.task < 0)
+        return;
+    origin_complete(&o);
+    list += strcspn(list, "0123456789");
+    for (char *end; o.n_host_bytes > 0; list = end + 1) {
+        long first = strtol(list, &end, 10), last = *end == '-' ? strtol(end + 1, &end, 10) : first;
+        if (first <= t->root.task && t->root.task <= last)
+            snprintf(t->root.host, sizeof t->root.host, "%.*s", (int)o.n_host_bytes, o.host);
+        if (*end != ',')
+            break;
+    }
+}
+
 /* muster has judged its own jobs already, from more than the log shows. */
 static cause_kind read_finding(const char *message)
 {
@@ -136,8 +154,12 @@ static cause_kind read_finding(const char *message)
 static void make_event(const tale *t, origin o, symptom s, int64_t number, event *out)
 {
     origin_complete(&o);
-    *out =
-        (event){.role = s.role, .cause = s.cause, .log = t->name, .line = number, .rank = o.rank};
+    *out = (event){.role = s.role,
+                   .cause = s.cause,
+                   .log = t->name,
+                   .line = number,
+                   .rank = o.rank,
+                   .task = o.task};
     if (o.n_host_bytes > 0)
         snprintf(out->host, sizeof out->host, "%.*s", (int)o.n_host_bytes, o.host);
     error_format(&out->said, "%.*s", (int)o.n_bytes, o.message);
@@ -218,6 +240,7 @@ static void read_line(void *context, const char *line, size_t n_bytes, int64_t n
     if (follow_traceback(t, &o))
         return;
     follow_listing(t, &o);
+    follow_tasks(t, o);
     bool is_raised = is_exception(&o, t->is_in_frames && o.rank == t->from_rank);
     t->is_in_frames = false;
     symptom s = symptom_find(o.message, o.n_bytes, is_raised);
@@ -232,6 +255,8 @@ static void read_line(void *context, const char *line, size_t n_bytes, int64_t n
     if (is_raised) {
         if (t->is_in_thread && t->root_at == t->n_lines && s.cause == CAUSE_USER_EXCEPTION)
             t->n_steps = STEPS_TO_SURVIVE;
+        if (t->is_chained)
+            t->root_at = t->n_lines;
         t->is_ignored = t->is_chained = t->is_in_thread = false;
         t->from.message[0] = '\0';
     }
