@@ -1,7 +1,8 @@
 """The time from a `deepspeed` command to a Trainer script's first update, with muster and without.
 
 Cold is with no compiled extensions and no folder of the shim yet, as on a new node. Python's
-bytecode and the page cache are warm for all. Contenders take turns, and figures are medians.
+bytecode and the page cache are warm for all. The cold run is made once, and fills the caches for
+the warm ones, in which contenders take turns and figures are medians.
 """
 
 import argparse
@@ -36,9 +37,8 @@ def make_command(contender: str, folder: Path) -> list[str]:
     return [*program, *flags, *script, "--deepspeed", str(folder / "config.json")]
 
 
-def time_first_update(contender: str, folder: Path, is_cold: bool) -> float:
-    cache = Path(tempfile.mkdtemp(dir=folder)) if is_cold else folder
-    environment = ENVIRONMENT | {name: str(cache / name) for name in CACHES}
+def time_first_update(contender: str, folder: Path) -> float:
+    environment = ENVIRONMENT | {name: str(folder / name) for name in CACHES}
     command, start = make_command(contender, folder), time.perf_counter()
     with subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -60,13 +60,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "config.json").write_text(json.dumps(CONFIG))
-        for contender in contenders:
-            time_first_update(contender, folder, is_cold=False)
+        time_first_update("no engine", folder)
+        timers = {each: partial(time_first_update, each, folder) for each in contenders}
         for is_cold in (True, False):
-            timers = {
-                each: partial(time_first_update, each, folder, is_cold) for each in contenders
-            }
-            seconds = medians(timers, n_rounds)
+            seconds = medians(timers, 1 if is_cold else n_rounds)
             ratio = seconds["DeepSpeed"] / seconds["muster"]
             goal = ["", ""] if is_cold else [f"{TARGET}x", verdict(ratio >= TARGET)]
             figures = [f"{seconds[each]:.1f}" for each in contenders]
