@@ -1,23 +1,11 @@
 import contextlib
 import os
-import sys
-from pathlib import Path
 
 import pytest
 
 from support.forks import ForkedRanks, Parent
+from support.isolation import muster_home  # noqa: F401
 from support.ranks import Ranks
-
-# The program of the environment under test, whether or not that is activated.
-os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-# These tests are of the CPU, also on a machine with GPUs: run_on_gpu.py is for those.
-os.environ["CUDA_VISIBLE_DEVICES"] = ""
-
-
-@pytest.fixture(scope="session", autouse=True)
-def muster_home(tmp_path_factory):
-    """Keeps the tickets of killed jobs out of the user's home."""
-    os.environ["MUSTER_HOME"] = str(tmp_path_factory.mktemp("muster-home"))
 
 
 @pytest.fixture(scope="session")

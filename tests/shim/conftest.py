@@ -1,21 +1,10 @@
-import os
-import sys
-from pathlib import Path
-
 import pytest
 
 from clients import tiny
 from launched import Launched
+from support.isolation import muster_home  # noqa: F401
 
 pytest.register_assert_rewrite("agreement")
-
-os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-os.environ["CUDA_VISIBLE_DEVICES"] = ""
-
-
-@pytest.fixture(scope="session", autouse=True)
-def muster_home(tmp_path_factory):
-    os.environ["MUSTER_HOME"] = str(tmp_path_factory.mktemp("muster-home"))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """A causal language model of transformers as a pipeline. docs/generation.md describes it."""
 
 import os
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -150,7 +151,7 @@ class Pretrained(Pipeline):
         prompts.require_ids(batch)
         inputs = {name: value for name, value in batch.items() if name not in _FOR_THE_LOSS}
         tensors = {name: value for name, value in inputs.items() if isinstance(value, Tensor)}
-        digest = prompts.digest(prompts.describe(tensors))
+        digest = zlib.crc32(prompts.describe(tensors).encode())
         hidden, expected = received or (None, digest)
         if digest != expected:
             raise Error(

@@ -1,30 +1,21 @@
 """The inputs of a language model, which every stage is given."""
 
-import ctypes
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from muster.checkpoint.talk import digest
 from muster.native.library import Error
 
 Inputs = dict[str, Any]
 
 
-def digest(value: Any) -> int:
-    if not isinstance(value, Tensor):
-        return zlib.crc32(repr(value).encode())
-    host = value.detach().cpu().contiguous()
-    content = ctypes.string_at(host.data_ptr(), host.nbytes)
-    return zlib.crc32(content, zlib.crc32(repr(host.shape).encode()))
-
-
 def describe(inputs: Inputs) -> str:
     """In the form of src/engine/difference.h."""
     return "".join(
-        f"{name}\t{list(value.shape)} with checksum {digest(value):08x}\n"
+        f"{name}\t{list(value.shape)} with checksum {digest(value):014x}\n"
         if isinstance(value, Tensor)
         else f"{name}\t{value!r}\n"
         for name, value in sorted(inputs.items())

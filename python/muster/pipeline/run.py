@@ -14,7 +14,7 @@ from torch import Tensor
 from muster import pace
 from muster.mesh import Mesh
 from muster.native.library import Error
-from muster.native.pipeline import Act, Cargo, Program, Step
+from muster.native.pipeline import SCHEDULES, Act, Cargo, Program, Step
 from muster.pipeline.grid import Grid
 from muster.pipeline.parcel import HEADER_WORDS, Parcel
 from muster.pipeline.post import Post
@@ -50,7 +50,7 @@ class Run:
         self._program, self._grid, self._task, self._jury = program, grid, task, jury
         shape = program.shape
         self._last_part = shape.n_stages * shape.n_chunks - 1
-        self._trains = any(step.act in (Act.BACKWARD, Act.BACKWARD_INPUT) for step in program.steps)
+        self._trains = SCHEDULES[shape.schedule] != "forward"
         self._device = grid.whole.device.torch_device
         self._post = Post(grid.stages)
         # Under the key of the pass that takes them, on their way out or in.
